@@ -1,0 +1,1 @@
+"""A peer-to-peer federation of desktop grids."""

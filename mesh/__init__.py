@@ -1,0 +1,1 @@
+"""The rules of the federation, as a state machine with no I/O."""

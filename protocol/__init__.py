@@ -1,0 +1,1 @@
+"""What crosses the wire: identities, grants, manifests, adverts, messages and framing."""

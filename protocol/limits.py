@@ -1,0 +1,49 @@
+"""Every limit, with its reason. Sizes are in bytes and times in seconds."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+# The wire
+FRAME = 4 * MIB  # holds the largest manifest or result batch with room to spare
+STRANGER_FRAME = 64 * KIB  # before admission a peer needs room for one greeting only
+NESTING = 16  # the deepest message nests half as far
+CONNECTIONS = 4000  # a grid of a few thousand machines
+STRANGERS = 256  # connections that have shown no grant yet; the oldest makes way for a new one
+STREAMS_PER_CONNECTION = 32  # one for control, the rest for blobs
+GREETING_TIME = 10.0  # for a stranger to show a grant or a ticket
+DIAL_TIME = 5.0  # for each address
+HEARTBEAT = 5.0  # a quiet link says this often that it is alive
+SILENCE = 20.0  # a link that has said nothing for this long is down
+SEND_QUEUE = 64 * MIB  # unsent bytes at which a peer that does not read is dropped
+
+# The tree
+DEPTH = 16  # bounds the chain that each result carries
+NAME = 64  # characters in a node's name
+ADDRESSES = 16  # in a ticket or an advert
+SLOTS = 4096  # on one machine
+ADVERTS = 20_000  # in one node's directory
+
+# Jobs
+UNITS = 10**12  # in one job; waiting units cost nothing, so this only keeps the numbers sane
+ROWS = 10_000_000  # lines or rows of one source
+VALUE = 100 * KIB  # one value or argument; Linux refuses an argument over 128 KiB
+MANIFEST = 1 * MIB  # command, environment and the digests of the value pages
+PAGE = 64 * MIB  # one page of values, or a list of inputs, which a node reads whole
+INPUT_FILES = 100_000  # in one job's shared inputs, or in one unit's own
+LEASE_UNITS = 10_000  # in one lease, so that a lost lease costs little
+RANGES = 10_000  # separate ranges of units in one message
+
+# What a unit gives back
+STREAM_OUTPUT = 16 * MIB  # of stdout and of stderr; past it the head and the tail are kept
+OUTPUT_FILES = 1000  # from one unit
+OUTPUT_BYTES = 16 * GIB  # in one unit's files together
+PATH = 1024  # bytes in the path of an input or output
+INLINE_OUTPUT = 2 * KIB  # smaller output travels inside its result, saving a round trip
+BATCH = 1 * MIB  # results under one signature
+BATCHES_IN_FLIGHT = 16  # sent toward an origin and not yet acknowledged, for each job and link
+
+# The disk
+FREE_DISK = 64 * MIB  # below this a node takes no more work, keeping room for its database
+LOG_FILE = 4 * MIB
+LOG_FILES = 4

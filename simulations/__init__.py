@@ -1,0 +1,1 @@
+"""Runs the mesh in virtual time."""
