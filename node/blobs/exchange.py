@@ -1,0 +1,211 @@
+"""Fetching blobs from a peer and serving them to one. `protocol.blobs` describes the wire."""
+
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+from weakref import WeakKeyDictionary
+
+import trio
+from trio.to_thread import run_sync
+
+from node.blobs.store import BlobStore, Draft
+from node.p2p import Connection, LinkError, Stream
+from node.p2p.tasks import background
+from protocol import limits
+from protocol.blobs import CHUNK, PROTOCOL, RECORD, WANTS, Blob, Reply, Request, Want
+from protocol.codec import decode, encode
+from protocol.errors import Violation
+
+Locate = Callable[[str, Blob], Awaitable[Path | None]]
+
+# The peer counts a stream until its handler ends, a little after we have left it.
+_STREAMS = limits.STREAMS_PER_CONNECTION // 2
+_LOCATING = 8  # blobs of one request that are looked for at once
+
+
+class BlobDenied(Exception):
+    """The peer refuses a blob, or lacks it."""
+
+
+class BlobExchange:
+    def __init__(self, store: BlobStore) -> None:
+        self.received: Counter[str] = Counter()
+        """Bytes of blobs, by the peer that sent them."""
+        self._store = store
+        self._claims: dict[tuple[str, str], trio.Event] = {}
+        self._streams: WeakKeyDictionary[Connection, trio.Semaphore] = WeakKeyDictionary()
+
+    async def fetch(
+        self, connection: Connection, job: str, shelf: str, blobs: Sequence[Blob]
+    ) -> None:
+        """Return when all of `blobs` are on the shelf, verified and durable.
+
+        A blob that another call is fetching is waited for, and taken over if that call fails.
+        Whatever has arrived is kept on failure or cancellation, and the next call resumes. There
+        is no time limit, since the peer may first have to fetch the blob itself.
+
+        Raises `LinkError`, `BlobDenied`, `Violation` or `OSError`.
+        """
+        if not blobs:
+            return
+        while missing := await run_sync(self._settle, shelf, blobs):
+            if any((shelf, blob.digest) not in self._claims for blob in missing):
+                await self._download(connection, job, shelf, missing)
+            else:
+                for done in [self._claims[shelf, blob.digest] for blob in missing]:
+                    await done.wait()
+
+    async def serve(self, stream: Stream, locate: Locate) -> None:
+        """Answer requests until the peer leaves, which cancels any `locate` under way.
+
+        `locate(job, blob)` authorises and finds a blob, or denies it with None or `BlobDenied`.
+        """
+
+        async def stop_when_broken(scope: trio.CancelScope) -> None:
+            await stream.wait_broken()
+            scope.cancel()
+
+        async with background() as tasks:
+            tasks.start_soon(stop_when_broken, tasks.cancel_scope)
+            while True:
+                try:
+                    frame = await stream.receive(RECORD)
+                except LinkError:
+                    return
+                await _answer(stream, decode(frame, Request), locate)
+
+    def _settle(self, shelf: str, blobs: Sequence[Blob]) -> list[Blob]:
+        """List the blobs that are missing. If none is, make the shelf durable."""
+        missing = []
+        for blob in blobs:
+            self._store.touch(shelf, blob.digest)
+            size = _size_of(self._store.path(shelf, blob.digest))
+            if size is None:
+                missing.append(blob)
+            elif size != blob.size:
+                raise Violation(f"blob {blob.digest} has {size} bytes, not {blob.size}")
+        if not missing:
+            self._store.sync(shelf)
+        return missing
+
+    async def _download(
+        self, connection: Connection, job: str, shelf: str, blobs: Sequence[Blob]
+    ) -> None:
+        async with self._streams.setdefault(connection, trio.Semaphore(_STREAMS)):
+            stream = await connection.open_stream(PROTOCOL)
+            try:
+                for start in range(0, len(blobs), WANTS):
+                    with ExitStack() as held:
+                        drafts = self._claim(shelf, blobs[start : start + WANTS], held)
+                        if drafts:
+                            await self._request(stream, job, drafts)
+            finally:
+                stream.reset()  # nothing of ours is left to arrive
+
+    def _claim(self, shelf: str, blobs: Sequence[Blob], held: ExitStack) -> dict[Blob, Draft]:
+        """Become the only fetcher of those that are still missing and have none."""
+        drafts = {}
+        for blob in blobs:
+            key = shelf, blob.digest
+            if key not in self._claims and not self._store.has(*key):
+                done = self._claims[key] = trio.Event()
+                held.callback(done.set)
+                held.callback(self._claims.pop, key)
+                drafts[blob] = held.enter_context(self._store.draft(*key))
+        return drafts
+
+    async def _request(self, stream: Stream, job: str, drafts: dict[Blob, Draft]) -> None:
+        wants = await run_sync(lambda: tuple(_resume(*item) for item in drafts.items()))
+        await stream.send(encode(Request(job, wants)))
+        denied = []
+        for want in wants:
+            if decode(await stream.receive(RECORD), Reply).granted:
+                await self._receive(stream, want, drafts[want.blob])
+            else:
+                denied.append(want.blob)
+        if denied:
+            raise BlobDenied(f"the peer refuses or lacks blob {denied[0].digest}")
+
+    async def _receive(self, stream: Stream, want: Want, draft: Draft) -> None:
+        left = want.blob.size - want.offset
+        last = b""
+        try:
+            while left:
+                chunk = await stream.receive(min(left, CHUNK))
+                if not chunk:
+                    raise Violation("an empty piece of a blob")
+                self.received[stream.connection.peer] += len(chunk)
+                left -= len(chunk)
+                if left:
+                    await run_sync(draft.append, chunk)
+                else:
+                    last = chunk
+            await run_sync(_complete, want, draft, last)
+        except (Violation, OSError):
+            draft.discard()
+            raise
+
+
+def _size_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return None
+
+
+def _resume(blob: Blob, draft: Draft) -> Want:
+    if 0 < (_size_of(draft.path) or 0) <= blob.size:
+        draft.resume()
+    return Want(blob, draft.blob.size)
+
+
+def _complete(want: Want, draft: Draft, last: bytes) -> None:
+    draft.append(last)
+    if draft.blob == want.blob:
+        draft.publish(draft.path.parent)
+    elif want.offset:
+        # The fault may lie in the earlier part, from another peer or a power cut. The blob is
+        # still missing, so `fetch` asks for the whole of it.
+        draft.discard()
+    else:
+        raise Violation(f"the bytes sent are not blob {want.blob.digest}")
+
+
+async def _answer(stream: Stream, request: Request, locate: Locate) -> None:
+    paths: list[Path | None] = [None] * len(request.wants)
+    located = [trio.Event() for _ in request.wants]
+    unclaimed = enumerate(request.wants)
+
+    async def look() -> None:
+        for index, want in unclaimed:
+            with suppress(BlobDenied):
+                paths[index] = await locate(request.job, want.blob)
+            located[index].set()
+
+    async with background() as tasks:
+        for _ in request.wants[:_LOCATING]:
+            tasks.start_soon(look)
+        for index, want in enumerate(request.wants):
+            await located[index].wait()
+            await _send(stream, want, paths[index])
+
+
+async def _send(stream: Stream, want: Want, path: Path | None) -> None:
+    file = _open(path, want.blob.size) if path else None
+    if file is None:
+        await stream.send(encode(Reply(granted=False)))
+        return
+    with file:
+        await stream.send(encode(Reply(granted=True)))
+        for offset in range(want.offset, want.blob.size, CHUNK):
+            await stream.send(await run_sync(os.pread, file.fileno(), CHUNK, offset))
+
+
+def _open(path: Path, size: int) -> BinaryIO | None:
+    with suppress(FileNotFoundError):
+        if path.stat().st_size == size:
+            return path.open("rb", buffering=0)
+    return None

@@ -1,0 +1,233 @@
+"""Blobs on disk, on named shelves, so that the right to read can be given shelf by shelf.
+
+A shelf is a folder. A blob's file is named by its digest, and appears only once its bytes are
+verified and synced; until then it is a draft, ending in `.part`. A file's modification time is
+its last use. Reading, hashing and syncing happen in threads.
+"""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+import stat
+import time
+from collections.abc import AsyncIterable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from blake3 import blake3
+from trio.to_thread import run_sync
+
+from protocol import limits
+from protocol.blobs import DIGEST_PATTERN, Blob
+
+_SHELF = re.compile("[a-z0-9-]+")
+_DIGEST = re.compile(DIGEST_PATTERN)
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(limits.MIB), b"")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Draft:
+    """A file on its way to becoming a blob. Its methods block."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._hash = blake3()
+        self._size = 0
+
+    @property
+    def blob(self) -> Blob:
+        """What it holds so far."""
+        return Blob(self._hash.hexdigest(), self._size)
+
+    def resume(self) -> None:
+        """Count in what the file holds already."""
+        with self.path.open("rb") as file:
+            for piece in _pieces(file):
+                self._count(piece)
+
+    def append(self, data: bytes) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        with self.path.open("ab" if self._size else "wb") as file:
+            file.write(data)
+        self._count(data)
+
+    def publish(self, folder: Path) -> Blob:
+        """Give the file its name, which is durable once the shelf is synced."""
+        blob = self.blob
+        os.utime(self.path)
+        _sync(self.path)
+        self.path.replace(folder / blob.digest)
+        return blob
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def _count(self, data: bytes) -> None:
+        self._hash.update(data)
+        self._size += len(data)
+
+
+class _Entry(NamedTuple):
+    used: float
+    size: int
+    path: Path
+
+
+class BlobStore:
+    """Every `add` is durable on return. One that fails raises `OSError` and leaves nothing."""
+
+    def __init__(self, root: Path) -> None:
+        root.mkdir(parents=True, exist_ok=True)
+        _sync(root.parent)
+        self._root = root
+        self._drafts: set[Path] = set()  # being written, so spared by `sweep` and `trim`
+
+    def path(self, shelf: str, digest: str) -> Path:
+        if not _DIGEST.fullmatch(digest):
+            raise ValueError(f"{digest!r} is not a digest")
+        return self._folder(shelf) / digest
+
+    def has(self, shelf: str, digest: str) -> bool:
+        return self.path(shelf, digest).exists()
+
+    def touch(self, shelf: str, digest: str) -> None:
+        """Mark a blob as used now, if it is there."""
+        with suppress(FileNotFoundError):
+            os.utime(self.path(shelf, digest))
+
+    def shelves(self) -> list[str]:
+        return sorted(path.name for path in self._root.iterdir() if _SHELF.fullmatch(path.name))
+
+    async def add_bytes(self, shelf: str, data: bytes) -> Blob:
+        with self._scratch(shelf) as draft:
+            return await run_sync(self._complete, shelf, draft, data)
+
+    async def add_stream(self, shelf: str, chunks: AsyncIterable[bytes]) -> Blob:
+        with self._scratch(shelf) as draft:
+            async for chunk in chunks:
+                await run_sync(draft.append, chunk)
+            return await run_sync(self._complete, shelf, draft)
+
+    async def add_file(self, shelf: str, source: Path) -> Blob:
+        """Move a regular file in. A link is not followed, and on failure the file stays."""
+        with self._scratch(shelf) as copy:
+            return await run_sync(self._move_in, shelf, source, copy)
+
+    async def drop(self, shelf: str) -> None:
+        with suppress(FileNotFoundError):
+            await run_sync(shutil.rmtree, self._folder(shelf))
+
+    async def sweep(self, shelf: str, keep: Collection[str], older_than: float) -> None:
+        """Delete drafts, and blobs not in `keep`, that were last used `older_than` seconds ago."""
+        cutoff = time.time() - older_than
+        kept = frozenset(keep)
+
+        def sweep() -> None:
+            for entry in self._entries(shelf):
+                if entry.used <= cutoff and entry.path.name not in kept:
+                    self._evict(entry)
+
+        await run_sync(sweep)
+
+    async def trim(
+        self, shelves: Collection[str], max_bytes: int, spare: Collection[str] = ()
+    ) -> None:
+        """Delete the least recently used until `shelves` fit. Spared ones count, but stay."""
+        counted, spared = frozenset(shelves), frozenset(spare)
+
+        def trim() -> None:
+            entries = sorted(entry for shelf in counted for entry in self._entries(shelf))
+            excess = sum(entry.size for entry in entries) - max_bytes
+            for entry in entries:
+                if excess > 0 and entry.path.parent.name not in spared and self._evict(entry):
+                    excess -= entry.size
+
+        await run_sync(trim)
+
+    @contextmanager
+    def draft(self, shelf: str, name: str) -> Iterator[Draft]:
+        """Hold the draft of this name, which may be left from an earlier try."""
+        path = self._folder(shelf) / f"{name}.part"
+        self._drafts.add(path)
+        try:
+            yield Draft(path)
+        finally:
+            self._drafts.discard(path)
+
+    def sync(self, shelf: str) -> None:
+        """Make a shelf and the names on it durable. Blocks."""
+        _sync(self._folder(shelf))
+        _sync(self._root)
+
+    def _folder(self, shelf: str) -> Path:
+        if not _SHELF.fullmatch(shelf):
+            raise ValueError(f"{shelf!r} is not a shelf's name")
+        return self._root / shelf
+
+    @contextmanager
+    def _scratch(self, shelf: str) -> Iterator[Draft]:
+        with self.draft(shelf, secrets.token_hex(8)) as draft:
+            try:
+                yield draft
+            except BaseException:
+                draft.discard()
+                raise
+
+    def _complete(self, shelf: str, draft: Draft, last: bytes = b"") -> Blob:
+        draft.append(last)
+        blob = draft.publish(self._folder(shelf))
+        self.sync(shelf)
+        return blob
+
+    def _move_in(self, shelf: str, source: Path, copy: Draft) -> Blob:
+        status = source.lstat()
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", str(source))
+        # Under a second name the bytes could change after they were hashed.
+        if status.st_nlink == 1 and status.st_dev == self._root.stat().st_dev:
+            original = Draft(source)
+            original.resume()
+            self._folder(shelf).mkdir(exist_ok=True)
+            try:
+                blob = original.publish(self._folder(shelf))
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # two mounts of one disk
+                    raise
+            else:
+                self.sync(shelf)
+                return blob
+        with source.open("rb") as file:
+            for piece in _pieces(file):
+                copy.append(piece)
+        blob = self._complete(shelf, copy)
+        source.unlink()
+        return blob
+
+    def _entries(self, shelf: str) -> Iterator[_Entry]:
+        for path in self._folder(shelf).glob("*"):
+            try:
+                status = path.stat()
+            except FileNotFoundError:
+                continue
+            yield _Entry(status.st_mtime, status.st_size, path)
+
+    def _evict(self, entry: _Entry) -> bool:
+        """Delete a file, unless it is being written or was used since it was listed."""
+        with suppress(FileNotFoundError):
+            if entry.path in self._drafts or entry.path.stat().st_mtime != entry.used:
+                return False
+            entry.path.unlink()
+        return True

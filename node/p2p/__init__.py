@@ -1,0 +1,26 @@
+"""Authenticated connections between nodes: libp2p over TCP, with Noise and yamux.
+
+From the socket upward: `wire` (TCP), `upgrade` (py-libp2p's multistream-select and Noise),
+`yamux` (streams and flow control), `connection` (protocols and frames), `host` (listening,
+dialling and strangers) and `channel` (a stream with heartbeats).
+"""
+
+from node.p2p.addresses import join_address, local_addresses, split_address
+from node.p2p.channel import Channel
+from node.p2p.connection import Connection, Handler, Stream
+from node.p2p.errors import LinkError, UnsupportedProtocol
+from node.p2p.host import Host, open_host
+
+__all__ = [
+    "Channel",
+    "Connection",
+    "Handler",
+    "Host",
+    "LinkError",
+    "Stream",
+    "UnsupportedProtocol",
+    "join_address",
+    "local_addresses",
+    "open_host",
+    "split_address",
+]
