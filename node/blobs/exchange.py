@@ -55,8 +55,7 @@ class BlobExchange:
             if any((shelf, blob.digest) not in self._claims for blob in missing):
                 await self._download(connection, job, shelf, missing)
             else:
-                for done in [self._claims[shelf, blob.digest] for blob in missing]:
-                    await done.wait()
+                await self._claims[shelf, missing[-1].digest].wait()
 
     async def serve(self, stream: Stream, locate: Locate) -> None:
         """Answer requests until the peer leaves, which cancels any `locate` under way.
@@ -101,7 +100,7 @@ class BlobExchange:
                     with ExitStack() as held:
                         drafts = self._claim(shelf, blobs[start : start + WANTS], held)
                         if drafts:
-                            await self._request(stream, job, drafts)
+                            await self._request(stream, job, shelf, drafts)
             finally:
                 stream.reset()  # nothing of ours is left to arrive
 
@@ -117,15 +116,19 @@ class BlobExchange:
                 drafts[blob] = held.enter_context(self._store.draft(*key))
         return drafts
 
-    async def _request(self, stream: Stream, job: str, drafts: dict[Blob, Draft]) -> None:
+    async def _request(
+        self, stream: Stream, job: str, shelf: str, drafts: dict[Blob, Draft]
+    ) -> None:
         wants = await run_sync(lambda: tuple(_resume(*item) for item in drafts.items()))
         await stream.send(encode(Request(job, wants)))
         denied = []
         for want in wants:
-            if decode(await stream.receive(RECORD), Reply).granted:
-                await self._receive(stream, want, drafts[want.blob])
-            else:
+            if not decode(await stream.receive(RECORD), Reply).granted:
                 denied.append(want.blob)
+                continue
+            await self._receive(stream, want, drafts[want.blob])
+            if self._store.has(shelf, want.blob.digest):
+                self._claims[shelf, want.blob.digest].set()  # others need not wait for the rest
         if denied:
             raise BlobDenied(f"the peer refuses or lacks blob {denied[0].digest}")
 

@@ -59,8 +59,11 @@ class Draft:
                 self._count(piece)
 
     def append(self, data: bytes) -> None:
-        self.path.parent.mkdir(exist_ok=True)
-        with self.path.open("ab" if self._size else "wb") as file:
+        if not self._size:
+            self.path.parent.mkdir(exist_ok=True)
+        # Appending would recreate a file that was deleted, without the bytes already hashed.
+        with self.path.open("r+b" if self._size else "wb") as file:
+            file.seek(self._size)
             file.write(data)
         self._count(data)
 

@@ -54,8 +54,10 @@ class Substream:
         if self.inbox:
             await trio.lowlevel.checkpoint()
         while not self.inbox:
-            if self.broken or self.peer_finished:
-                raise LinkError(self.broken or "closed by the peer")
+            if self.peer_finished:
+                raise LinkError("closed by the peer")
+            if self.broken:
+                raise LinkError(self.broken)
             await self.changed.wait()
         data = bytes(memoryview(self.inbox)[:most])
         del self.inbox[:most]

@@ -1,0 +1,138 @@
+import errno
+import os
+import resource
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from node.blobs import BlobStore
+from protocol.blobs import Blob
+
+# From BLAKE3's published test vectors.
+EMPTY = Blob("af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262", 0)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return BlobStore(tmp_path / "blobs")
+
+
+def files(folder):
+    return {path.name for path in folder.rglob("*") if path.is_file()}
+
+
+async def pieces(*chunks):
+    for chunk in chunks:
+        yield chunk
+
+
+async def add_aged(store, shelf, data, age):
+    blob = await store.add_bytes(shelf, data)
+    os.utime(store.path(shelf, blob.digest), (time.time() - age,) * 2)
+    return blob.digest
+
+
+@contextmanager
+def disk_full_after(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("data", [b"", b"\xff\0" * 1_500_000], ids=len)
+async def test_every_way_of_adding_gives_the_same_blob(store, tmp_path, data):
+    source = tmp_path / "source"
+    source.write_bytes(data)
+    blob = await store.add_bytes("a", data)
+    assert await store.add_stream("b", pieces(data[:7], data[7:])) == blob
+    assert await store.add_file("c", source) == blob
+    assert blob.size == len(data)
+    assert (blob == EMPTY) == (not data)
+    assert [store.path(shelf, blob.digest).read_bytes() for shelf in "abc"] == [data] * 3
+    assert files(tmp_path) == {blob.digest}
+
+
+async def test_shelves_are_apart(store):
+    blob = await store.add_bytes("job-1", b"secret")
+    await store.add_bytes("job-2", b"other")
+    assert store.has("job-1", blob.digest)
+    assert not store.has("job-2", blob.digest)
+    await store.drop("job-1")
+    await store.drop("job-1")
+    assert store.shelves() == ["job-2"]
+
+
+@pytest.mark.parametrize(
+    ("shelf", "digest"),
+    [("..", EMPTY.digest), ("", EMPTY.digest), ("a\n", EMPTY.digest), ("a", "../" + "0" * 61)],
+)
+def test_a_name_cannot_lead_elsewhere(store, shelf, digest):
+    with pytest.raises(ValueError, match="is not a"):
+        store.path(shelf, digest)
+
+
+async def test_links_give_no_way_into_a_blob(store, tmp_path):
+    target = tmp_path / "target"
+    target.write_bytes(b"before")
+    (tmp_path / "soft").symlink_to(target)
+    with pytest.raises(OSError, match="Not a regular file"):
+        await store.add_file("a", tmp_path / "soft")
+    (tmp_path / "hard").hardlink_to(target)
+    blob = await store.add_file("a", tmp_path / "hard")
+    target.write_bytes(b"after")
+    assert store.path("a", blob.digest).read_bytes() == b"before"
+    assert not (tmp_path / "hard").exists()
+
+
+async def test_a_failed_add_leaves_nothing(store, tmp_path):
+    async def interrupted():
+        yield b"begun"
+        raise EOFError
+
+    with pytest.raises(EOFError):
+        await store.add_stream("a", interrupted())
+    with pytest.raises(OSError) as failure, disk_full_after(8_000_000):
+        await store.add_bytes("a", bytes(9_000_000))
+    assert failure.value.errno == errno.EFBIG
+    assert files(tmp_path) == set()
+
+
+async def test_dropping_a_shelf_fails_the_adds_under_way(store):
+    async def dropped_midway():
+        yield b"head"
+        await store.drop("a")
+        yield b"tail"
+
+    with pytest.raises(FileNotFoundError):
+        await store.add_stream("a", dropped_midway())
+    assert store.shelves() == []
+
+
+async def test_sweeping_spares_the_kept_the_young_and_drafts_in_use(store, tmp_path):
+    kept = await add_aged(store, "a", b"kept", 900)
+    young = await add_aged(store, "a", b"young", 0)
+    await add_aged(store, "a", b"old", 900)
+    with store.draft("a", "stale") as stale:
+        stale.append(b"x")
+    with store.draft("a", "live") as live:
+        live.append(b"x")
+        for draft in stale, live:
+            os.utime(draft.path, (0, 0))
+        await store.sweep("a", [kept], older_than=600)
+    await store.sweep("absent", [], older_than=0)
+    assert files(tmp_path) == {kept, young, "live.part"}
+
+
+async def test_trimming_takes_the_least_recently_used(store, tmp_path):
+    spared = await add_aged(store, "busy", b"0" * 10, 900)
+    touched = await add_aged(store, "a", b"1" * 10, 800)
+    await add_aged(store, "b", b"2" * 10, 700)
+    recent = await add_aged(store, "a", b"3" * 10, 600)
+    unlisted = await add_aged(store, "other", b"4" * 10, 999)
+    store.touch("a", touched)
+    await store.trim(["a", "b", "busy"], 30, spare=["busy"])
+    assert files(tmp_path) == {spared, touched, recent, unlisted}
