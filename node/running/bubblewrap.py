@@ -1,0 +1,65 @@
+"""The sandbox made of namespaces: what a unit may not use is not there."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from node.running.guardian.plan import Plan
+from node.running.sandbox import COMMAND, SHARED_MEMORY, TEMPORARY, Places, Sandbox
+from node.running.view import View
+
+TMP = Path("/tmp")
+SHM = Path("/dev/shm")
+
+
+class Bubblewrap(Sandbox):
+    name = "bubblewrap"
+    protects_files = True
+
+    def __init__(self, view: View) -> None:
+        bwrap = shutil.which("bwrap")
+        if bwrap is None:
+            raise OSError("bwrap is not installed")
+        self._bwrap = str(Path(bwrap).absolute())
+        self._view = view
+
+    def places(self, scratch: Path, lent: Sequence[Path]) -> Places:
+        inputs = [Path(f"/lendgrid/inputs/{index}") for index in range(len(lent))]
+        return Places(Path("/lendgrid/scratch"), TMP, inputs)
+
+    @contextmanager
+    def plan(self, scratch: Path, lent: Sequence[Path], memory: int | None) -> Iterator[Plan]:
+        options = [str(word) for option in self._options(scratch, lent) for word in option]
+        # Between the guardian and the program stand bwrap and its init process.
+        yield Plan([self._bwrap, *options, "--", *COMMAND], memory, depth=3, bubblewrap=True)
+
+    def _options(self, scratch: Path, lent: Sequence[Path]) -> Iterator[Sequence[str | Path]]:
+        view, inside = self._view, self.places(scratch, lent)
+        yield "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"
+        yield "--proc", "/proc", "--dev", "/dev"
+        yield "--bind", scratch, inside.scratch
+        yield "--bind", scratch / TEMPORARY, TMP
+        yield "--bind", scratch / SHARED_MEMORY, SHM
+        # The way to a readable folder below /tmp must not be writable like the rest of /tmp.
+        ways = {
+            parent
+            for path in (*view.readable, *view.links)
+            for parent in path.parents
+            if parent.parent in (TMP, SHM)
+        }
+        for folder in ways:
+            yield "--tmpfs", folder
+        for path in view.readable:
+            yield "--ro-bind-try", path, path
+        for name, path in view.links.items():
+            yield "--symlink", path, name
+        for path in view.hidden:
+            if path.is_dir():
+                yield "--tmpfs", path, "--remount-ro", path
+            elif path.exists():
+                yield "--ro-bind", "/dev/null", path
+        for source, name in zip(lent, inside.lent, strict=True):
+            yield "--ro-bind", source, name
+        for sealed in (*map(str, ways), "/proc", "/dev", "/"):
+            yield "--remount-ro", sealed

@@ -1,0 +1,95 @@
+import contextlib
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+from typing import NoReturn
+
+from . import confining, processes
+from .broker import Broker
+from .plan import Plan
+
+DAEMON = 0  # the socket that the program talks on, watched here only for a hang-up
+TICK = 0.1
+WATCHING_SHARE = 0.02  # of a core, at most, goes to measuring memory
+
+
+def guard(plan: Plan) -> int:
+    """Runs the plan's command until it or the daemon ends, and returns an exit status."""
+    confining.adopt_orphans()
+    child, listener = confining.start(plan)
+    broker = None
+    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    poll = select.poll()
+    poll.register(DAEMON, select.POLLRDHUP)
+    poll.register(signals, select.POLLIN)
+    if plan.landlock and listener is not None:
+        broker = Broker(listener, plan.landlock)
+        poll.register(listener, select.POLLIN)
+
+    yielded = False
+    tick = time.monotonic() + TICK
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        ticking = plan.memory or not yielded
+        for fd, events in poll.poll(max(0, tick - time.monotonic()) * 1000 if ticking else None):
+            if fd == DAEMON:
+                return 0
+            if fd == signals:
+                os.read(signals, 4096)
+            elif broker and events & select.POLLIN:
+                broker.answer()
+            else:
+                poll.unregister(fd)
+        if time.monotonic() >= tick:
+            began = time.process_time()
+            yielded = yielded or lower_session_priority()
+            if plan.memory:
+                limit_memory(plan.depth, plan.memory)
+            tick = time.monotonic() + max(TICK, (time.process_time() - began) / WATCHING_SHARE)
+    code = os.waitstatus_to_exitcode(ended[1])
+    return code if code >= 0 else 128 - code
+
+
+def lower_session_priority() -> bool:
+    """Desktop kernels share the CPU between sessions first, whatever their processes' priority."""
+    try:
+        processes.write("/proc/self/autogroup", "19")
+    except BlockingIOError:  # the kernel takes ten such requests a second
+        return False
+    except OSError:  # this kernel does not group by session
+        pass
+    return True
+
+
+def limit_memory(depth: int, limit: int) -> None:
+    generations = processes.generations()
+    unit = [pid for generation in generations[depth:] for pid in generation]
+    if processes.use_more_than(unit, limit):
+        processes.send(generations[depth - 1], signal.SIGUSR1)
+        processes.send(unit, signal.SIGKILL)
+
+
+def end_everything() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                processes.send(processes.descendants(), signal.SIGKILL)
+                time.sleep(0.002)
+
+
+def main() -> NoReturn:
+    with os.fdopen(int(sys.argv[1]), "rb") as source:
+        plan = Plan.restore(marshal.load(source))
+    try:
+        sys.exit(guard(plan))
+    finally:
+        end_everything()
+
+
+main()

@@ -1,0 +1,268 @@
+"""Runs one job's units in one slot, keeping the sandbox warm between them."""
+
+import errno
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from node.running import program, trees
+from node.running.channel import Channel, Lost, Result
+from node.running.sandbox import SHARED_MEMORY, WORK, Sandbox
+from node.running.tasks import Finished, Setup, Task
+from node.running.workspace import Workspace
+from protocol import limits
+
+HOLD = 0.015  # how long an outcome waits for others to be reported with
+START_TIME = 60.0  # generous, since the owner's own work comes first
+GRACE = 3.0  # past the timeout, for the program to report it
+REQUEST = 256  # units sent to the program at once
+PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO)
+DISK_FULL = "This machine's disk is full."
+
+
+class Runner:
+    """`folder` becomes the runner's own. One call of `run` at a time."""
+
+    def __init__(self, sandbox: Sandbox, folder: Path, setup: Setup) -> None:
+        self._sandbox = sandbox
+        self._setup = setup
+        self._workspace = Workspace(sandbox, folder, setup)
+        self._channel: Channel | None = None
+        self._patience = (setup.timeout or math.inf) + GRACE
+
+    async def run(
+        self,
+        tasks: Sequence[Task],
+        budget: float,
+        report: Callable[[list[Finished]], Awaitable[None]],
+    ) -> None:
+        """Runs the tasks in order: always the first, and no other after `budget` seconds.
+
+        A fault ends the batch too, since the next unit would only meet it again. Units go on
+        running while `report` does. Cancelling kills every process of the running unit, drops the
+        outcomes not yet reported, and leaves the runner usable.
+        """
+        outbox = _Outbox()
+
+        async def work() -> None:
+            await self._run(deque(tasks), trio.current_time() + budget, outbox.add)
+            outbox.close()
+
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(work)
+                await outbox.deliver(report)
+        except BaseExceptionGroup as group:
+            await self._stop()
+            if len(group.exceptions) == 1:
+                raise group.exceptions[0] from group.exceptions[0].__cause__
+            raise
+        except BaseException:
+            await self._stop()
+            raise
+
+    async def aclose(self) -> None:
+        """Ends the sandbox and removes the folder, with any spool files left, even if cancelled."""
+        await self._stop()
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(self._workspace.remove)
+
+    async def _run(self, tasks: deque[Task], end: float, done: Callable[[Finished], None]) -> None:
+        def finish(outcome: Finished) -> None:
+            tasks.popleft()
+            if outcome.fault:
+                tasks.clear()
+            done(outcome)
+
+        while tasks:
+            began = trio.current_time()
+            try:
+                channel = await self._warm()
+                if self._has_files(tasks[0]):
+                    finish(await self._run_with_files(channel, tasks[0]))
+                else:
+                    await self._run_plain(channel, tasks, end - trio.current_time(), finish)
+            except OSError as error:
+                await self._stop()
+                finish(_failed(tasks[0], _fault(error), trio.current_time() - began, fault=True))
+            if trio.current_time() >= end:
+                return
+
+    def _has_files(self, task: Task) -> bool:
+        return bool(task.inputs or self._setup.inputs or self._setup.outputs)
+
+    async def _run_plain(
+        self,
+        channel: Channel,
+        tasks: deque[Task],
+        budget: float,
+        finish: Callable[[Finished], None],
+    ) -> None:
+        """Sends a run of tasks that have no files in one request."""
+        batch: list[Task] = []
+        for task in tasks:
+            if len(batch) == REQUEST or self._has_files(task):
+                break
+            batch.append(task)
+        request: object = _request(batch, budget, keep_files=False)
+        for task in batch:
+            outcome, more = await self._outcome(channel, task, request)
+            request = None
+            finish(outcome)
+            if not more:
+                return
+
+    async def _run_with_files(self, channel: Channel, task: Task) -> Finished:
+        await trio.to_thread.run_sync(self._workspace.stage, task.inputs)
+        outcome, _ = await self._outcome(channel, task, _request([task], math.inf, keep_files=True))
+        try:
+            return replace(outcome, outputs=await trio.to_thread.run_sync(self._workspace.collect))
+        except trees.Unfit as unfit:
+            return replace(outcome, error=outcome.error or str(unfit))
+        except OSError as error:
+            await self._stop()
+            return replace(outcome, error=_fault(error), fault=True)
+
+    async def _outcome(
+        self, channel: Channel, task: Task, request: object
+    ) -> tuple[Finished, bool]:
+        """Sends any request and awaits a task's outcome. Also says whether the program goes on."""
+        began = trio.current_time()
+        try:
+            if request:
+                with trio.fail_after(START_TIME):
+                    await channel.send(request)
+            result = await channel.result(self._workspace.spool, self._patience)
+        except (Lost, trio.TooSlowError) as error:
+            await self._stop()
+            late = isinstance(error, trio.TooSlowError) and self._setup.timeout
+            reason = self._timed_out() if late else "Its runner died while it ran."
+            return _failed(task, reason, trio.current_time() - began), False
+        outcome = self._judge(task, result)
+        if outcome.fault or result.flags & program.SPENT:
+            await self._stop()
+            return outcome, False
+        return outcome, not result.flags & program.OUT_OF_BUDGET
+
+    def _judge(self, task: Task, result: Result) -> Finished:
+        error, fault = None, False
+        if result.ending == program.TIMED_OUT:
+            error = self._timed_out()
+        elif result.ending == program.OVER_MEMORY:
+            error = f"It went over its memory limit of {(self._setup.memory or 0) / limits.MIB:g}M."
+        elif result.ending == program.UNSTARTED:
+            error, fault = _unstarted(task, result.code), result.code in SHORTAGES
+        elif result.flags & program.DISK_FULL:
+            error, fault = DISK_FULL, True
+        return Finished(
+            unit=task.unit,
+            exit_code=result.code if result.ending == program.EXITED else None,
+            error=error,
+            fault=fault,
+            seconds=result.seconds,
+            stdout=result.stdout,
+            stderr=result.stderr,
+            cut=bool(result.flags & program.CUT),
+            outputs=(),
+        )
+
+    def _timed_out(self) -> str:
+        return f"It timed out after {self._setup.timeout or 0:g}s."
+
+    async def _warm(self) -> Channel:
+        if self._channel and self._channel.alive:
+            return self._channel
+        await self._stop()
+        lent = await trio.to_thread.run_sync(self._workspace.reset)
+        scratch = self._workspace.scratch
+        places = self._sandbox.places(scratch, lent)
+        work = places.scratch / WORK
+        env = {
+            "PATH": PATH,
+            "HOME": places.temporary,
+            "TMPDIR": places.temporary,
+            "LANG": "C.UTF-8",
+        }
+        folders = (places.scratch, work, places.temporary, places.scratch / SHARED_MEMORY)
+        settings = {
+            "env": {name.encode(): os.fsencode(str(value)) for name, value in env.items()}
+            | dict(self._setup.env),
+            "work": str(work),
+            "folders": [str(folder) for folder in folders],
+            "timeout": self._setup.timeout,
+            "memory": self._setup.memory,
+            "stream_limit": limits.STREAM_OUTPUT,
+            "free_disk": limits.FREE_DISK,
+        }
+        start = partial(self._sandbox.start, scratch, lent, self._setup.memory)
+        self._channel = channel = await trio.to_thread.run_sync(Channel, start)
+        try:
+            with trio.fail_after(START_TIME):
+                await channel.greet(settings)
+        except (Lost, trio.TooSlowError):
+            cause = await self._stop() or "it did not answer"
+            raise OSError(f"the sandbox would not start ({cause})") from None
+        return channel
+
+    async def _stop(self) -> str:
+        channel, self._channel = self._channel, None
+        return await channel.stop() if channel else ""
+
+
+class _Outbox:
+    """Gathers outcomes that come close together into one report."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Finished] = []
+        self._news = trio.Event()
+        self._closed = trio.Event()
+
+    def add(self, outcome: Finished) -> None:
+        self._waiting.append(outcome)
+        self._news.set()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._news.set()
+
+    async def deliver(self, report: Callable[[list[Finished]], Awaitable[None]]) -> None:
+        while self._waiting or not self._closed.is_set():
+            await self._news.wait()
+            with trio.move_on_after(HOLD):
+                await self._closed.wait()
+            outcomes, self._waiting, self._news = self._waiting, [], trio.Event()
+            if outcomes:
+                await report(outcomes)
+
+
+def _request(tasks: Sequence[Task], budget: float, keep_files: bool) -> object:
+    return [(list(task.argv), dict(task.env)) for task in tasks], budget, keep_files
+
+
+def _failed(task: Task, error: str, seconds: float, fault: bool = False) -> Finished:
+    return Finished(task.unit, None, error, fault, seconds, b"", b"", False, ())
+
+
+def _fault(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DISK_FULL
+    return f"This machine could not run it: {error.strerror or error}."
+
+
+def _unstarted(task: Task, code: int) -> str:
+    if code == 0:
+        return "Its command is empty, or an argument or variable holds a NUL byte or a bad name."
+    command = repr(b"".join(task.argv[:1])[:200].decode(errors="replace"))
+    if code == errno.ENOENT:
+        return f"Command not found: {command}, or the interpreter that its first line names."
+    if code == errno.ENOEXEC:
+        return f"{command} is not a program for this machine. A script needs a #! line."
+    return f"{command} could not be started: {os.strerror(code)}."

@@ -1,0 +1,108 @@
+"""Reads and removes folders that a unit has had its hands on.
+
+Every step is taken from an open descriptor and follows no link, so it stays inside the tree even
+if the tree changes meanwhile. Modes that a unit set are no obstacle.
+"""
+
+import os
+import stat
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from protocol import limits
+
+DEPTH = 64  # folders open at once, far within the limits on descriptors and recursion
+
+Glob = tuple[str, ...]
+
+
+class Unfit(Exception):
+    """A unit's files cannot be sent back. Its text says why."""
+
+
+@contextmanager
+def opened(name: str | Path, parent: int | None = None, *, folder: bool) -> Iterator[int]:
+    """Opens a real folder or a regular file, first giving its owner the right to."""
+    pinned = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        mode = os.fstat(pinned).st_mode
+        if not (stat.S_ISDIR if folder else stat.S_ISREG)(mode):
+            raise FileNotFoundError(name)
+        itself = Path(f"/proc/self/fd/{pinned}")
+        needed = stat.S_IRWXU if folder else stat.S_IRUSR
+        if mode & needed != needed:
+            itself.chmod(mode | needed)
+        fd = os.open(itself, os.O_RDONLY)
+    finally:
+        os.close(pinned)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def remove(path: Path) -> None:
+    with suppress(FileNotFoundError), opened(path, folder=True) as top:
+        while any(path.iterdir()):
+            _empty(top, top, 0)
+        path.rmdir()
+
+
+def _empty(folder: int, top: int, depth: int) -> None:
+    for name in os.listdir(folder):  # noqa: PTH208 (a descriptor)
+        try:
+            os.unlink(name, dir_fd=folder)
+        except IsADirectoryError:
+            with opened(name, folder, folder=True) as below:
+                if depth == DEPTH:  # left for the next pass
+                    os.rename(name, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)
+                    continue
+                _empty(below, top, depth + 1)
+            os.rmdir(name, dir_fd=folder)
+
+
+def find(top: int, globs: Sequence[str]) -> Iterator[tuple[str, int, str]]:
+    """The regular files that the globs match, or that lie in folders that they match.
+
+    Each is given as its path, its open folder and its name there. As in a shell, `*` passes over
+    names that begin with a dot, and `**` spans folders.
+    """
+    return _find(top, (), {PurePosixPath(glob).parts for glob in globs})
+
+
+def _find(folder: int, way: tuple[str, ...], globs: set[Glob]) -> Iterator[tuple[str, int, str]]:
+    if len(way) > DEPTH:
+        raise Unfit(f"Its output folders are nested more than {DEPTH} deep. Pack them with tar.")
+    with os.scandir(folder) as listing:
+        entries = [(entry, rest) for entry in listing if (rest := _after(entry.name, globs))]
+    for entry, rest in sorted(entries, key=lambda pair: pair[0].name):
+        if entry.is_dir(follow_symlinks=False):
+            with opened(entry.name, folder, folder=True) as below:
+                yield from _find(below, (*way, entry.name), rest)
+        elif () in rest and entry.is_file(follow_symlinks=False):
+            path = "/".join((*way, entry.name))
+            if len(os.fsencode(path)) > limits.PATH:
+                raise Unfit(f"An output's path is longer than {limits.PATH} bytes. Shorten it.")
+            yield path, folder, entry.name
+
+
+def _after(name: str, globs: set[Glob]) -> set[Glob]:
+    """What remains of the globs after one step of a path. The empty glob matches everything."""
+    rest: set[Glob] = set()
+    for glob in globs:
+        while glob[:1] == ("**",) and glob[1:]:
+            if _matches(name, "*"):
+                rest.add(glob)
+            glob = glob[1:]
+        if not glob or _matches(name, glob[0]):
+            rest.add(glob[1:])
+    return rest
+
+
+def _matches(name: str, pattern: str) -> bool:
+    if name.startswith(".") and not pattern.startswith("."):
+        return False
+    return name == pattern or fnmatchcase(name, pattern)

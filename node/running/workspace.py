@@ -1,0 +1,161 @@
+"""A runner's folder, and the way of files into and out of the sandbox. Everything here blocks.
+
+    scratch/   all that the sandbox can write; units run in scratch/work
+    desk/      where a unit's folder is laid out before it runs, and gone through afterwards
+    kept/      copies of shared inputs that the last unit left unchanged
+    spool/     output, until the caller takes it
+
+The daemon never works inside scratch: a unit's folder enters and leaves it by one rename.
+"""
+
+import itertools
+import os
+import shutil
+import stat
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from node.running import trees
+from node.running.sandbox import SCRATCH_FOLDERS, WORK, Sandbox
+from node.running.tasks import Input, Output, Setup
+from protocol import limits
+
+LARGE_INPUT = 256 * limits.MIB  # a larger shared input is lent read-only, not copied for each slot
+LARGE_INPUTS = 256  # each costs the sandbox a mount; any others are copied
+
+
+def _fingerprint(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Workspace:
+    def __init__(self, sandbox: Sandbox, folder: Path, setup: Setup) -> None:
+        self._folder = folder.resolve()
+        self.scratch = self._folder / "scratch"
+        self._desk = self._folder / "desk"
+        self._kept = self._folder / "kept"
+        self._spool = self._folder / "spool"
+        self._sandbox = sandbox
+        self._setup = setup
+        self._spooled = itertools.count()
+        self._shared = {each.path: (index, each) for index, each in enumerate(setup.inputs)}
+        self._links: dict[Path, Path] = {}
+        self._staged: dict[str, tuple[int, ...]] = {}
+        self._reusable: set[str] = set()
+
+    def reset(self) -> list[Path]:
+        """Makes scratch anew, for a sandbox about to start. Returns the files to lend to it."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        trees.remove(self.scratch)
+        for folder in (self._kept, self._spool, *(self.scratch / name for name in SCRATCH_FOLDERS)):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        large = [each.source for each in self._setup.inputs if self._lends(each)][:LARGE_INPUTS]
+        lent = [source.resolve() for source in large]
+        self._links = dict(zip(large, self._sandbox.places(self.scratch, lent).lent, strict=True))
+        return lent
+
+    def _lends(self, file: Input) -> bool:
+        safe = self._sandbox.protects_files and not file.executable
+        return safe and file.source.stat().st_size > LARGE_INPUT
+
+    def spool(self) -> Path:
+        return self._spool / str(next(self._spooled))
+
+    def stage(self, own: Sequence[Input]) -> None:
+        """Gives the next unit a folder that holds its inputs."""
+        trees.remove(self._desk)
+        work = self._desk / WORK
+        work.mkdir(mode=0o700, parents=True)
+        self._staged = {}
+        self._reusable = self._shared.keys() - {each.path for each in own}
+        # Dated back, so that a write changes the time however coarse the file system's clock.
+        past = time.time() - 2
+        for file in (*(self._shared[path][1] for path in self._reusable), *own):
+            target = work / file.path
+            if target.parent != work:
+                target.parent.mkdir(parents=True, exist_ok=True)
+            self._place(file, target)
+            os.utime(target, (past, past), follow_symlinks=False)
+            self._staged[file.path] = _fingerprint(target.lstat())
+        work.rename(self.scratch / WORK)
+
+    def _place(self, file: Input, target: Path) -> None:
+        if file.path in self._reusable:
+            if file.source in self._links and not file.executable:
+                target.symlink_to(self._links[file.source])
+                return
+            with suppress(FileNotFoundError):
+                self._keeping_place(file.path).rename(target)
+                return
+        shutil.copyfile(file.source, target)
+        target.chmod(0o755 if file.executable else 0o644)
+
+    def _keeping_place(self, path: str) -> Path:
+        return self._kept / str(self._shared[path][0])
+
+    def collect(self) -> list[Output]:
+        """Takes the last unit's folder away and spools its outputs. May raise `trees.Unfit`."""
+        with ExitStack() as stack:
+            scratch = stack.enter_context(trees.opened(self.scratch, folder=True))
+            try:
+                work = stack.enter_context(trees.opened(WORK, scratch, folder=True))
+            except FileNotFoundError:
+                raise trees.Unfit("It removed its own folder.") from None
+            os.rename(WORK, self._desk / WORK, src_dir_fd=scratch)
+            stack.callback(os.mkdir, WORK, 0o700, dir_fd=scratch)
+            stack.callback(trees.remove, self._desk)
+            stack.callback(self._keep_shared, work)
+            return self._spool_outputs(work)
+
+    def _unchanged(self, path: str, folder: int, name: str) -> bool:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        return self._staged.get(path) == _fingerprint(status)
+
+    def _keep_shared(self, work: int) -> None:
+        for path in self._reusable:
+            *way, name = path.split("/")
+            with suppress(FileNotFoundError), ExitStack() as stack:
+                folder = work
+                for step in way:
+                    folder = stack.enter_context(trees.opened(step, folder, folder=True))
+                if self._unchanged(path, folder, name):
+                    os.rename(name, self._keeping_place(path), src_dir_fd=folder)
+
+    def _spool_outputs(self, work: int) -> list[Output]:
+        outputs: list[Output] = []
+        room = limits.OUTPUT_BYTES
+        with ExitStack() as undo:
+            for path, folder, name in trees.find(work, self._setup.outputs):
+                if self._unchanged(path, folder, name):
+                    continue
+                if len(outputs) == limits.OUTPUT_FILES:
+                    raise trees.Unfit(
+                        f"It made too many output files: over {limits.OUTPUT_FILES}. "
+                        "Pack them with tar."
+                    )
+                with trees.opened(name, folder, folder=False) as file:
+                    status = os.fstat(file)
+                    room -= status.st_size
+                    if room < 0:
+                        raise trees.Unfit(
+                            f"Its output files hold over {limits.OUTPUT_BYTES // limits.GIB} GiB. "
+                            "Split the work into more units."
+                        )
+                    output = Output(path, self.spool(), bool(status.st_mode & stat.S_IXUSR))
+                    undo.callback(output.source.unlink, missing_ok=True)
+                    _copy(file, output.source, status.st_size)
+                outputs.append(output)
+            undo.pop_all()
+        return outputs
+
+    def remove(self) -> None:
+        trees.remove(self._folder)
+
+
+def _copy(source: int, target: Path, size: int) -> None:
+    """Outputs are copied, since a file that was moved could still be open inside the sandbox."""
+    with target.open("xb") as file:
+        while size and (sent := os.sendfile(file.fileno(), source, None, size)):
+            size -= sent
