@@ -19,6 +19,8 @@ SEND_QUEUE = 64 * MIB  # unsent bytes at which a peer that does not read is drop
 
 # The tree
 DEPTH = 16  # bounds the chain that each result carries
+TICKET = 8 * KIB  # characters; enough for the most and longest addresses
+TEXT = 1000  # characters in a reason or an error
 NAME = 64  # characters in a node's name
 ADDRESSES = 16  # in a ticket or an advert
 SLOTS = 4096  # on one machine
@@ -32,7 +34,9 @@ MANIFEST = 1 * MIB  # command, environment and the digests of the value pages
 PAGE = 64 * MIB  # one page of values, or a list of inputs, which a node reads whole
 INPUT_FILES = 100_000  # in one job's shared inputs, or in one unit's own
 LEASE_UNITS = 10_000  # in one lease, so that a lost lease costs little
-RANGES = 10_000  # separate ranges of units in one message
+RETRIES = 1000
+OPEN_JOBS = 100_000  # on one node
+UNPROVEN_UNITS = 256  # that a volunteer may hold before it has delivered any
 
 # What a unit gives back
 STREAM_OUTPUT = 16 * MIB  # of stdout and of stderr; past it the head and the tail are kept
@@ -41,7 +45,8 @@ OUTPUT_BYTES = 16 * GIB  # in one unit's files together
 PATH = 1024  # bytes in the path of an input or output
 INLINE_OUTPUT = 2 * KIB  # smaller output travels inside its result, saving a round trip
 BATCH = 1 * MIB  # results under one signature
-BATCHES_IN_FLIGHT = 16  # sent toward an origin and not yet acknowledged, for each job and link
+WINDOW = 8 * MIB  # of results sent over one link toward one origin and not yet acknowledged
+STORED_RESULTS = 64 * MIB  # that a grid keeps for one borrower while origins are away
 
 # The disk
 FREE_DISK = 64 * MIB  # below this a node takes no more work, keeping room for its database

@@ -1,0 +1,52 @@
+"""Grants, and the lineage that they form from a node up to its root."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from protocol import limits
+from protocol.codec import Record
+from protocol.fields import Instant
+from protocol.identity import NodeId, Signed, Statement
+
+Role = Literal["member", "volunteer"]
+
+
+class Grant(Statement, frozen=True):
+    """The signer gives `subject` a role below it, or accepts `subject` as its parent."""
+
+    label = b"grant"
+
+    subject: NodeId
+    right: Role | Literal["accept"]
+    expires: Instant
+
+
+class Edge(Record, frozen=True):
+    """The two grants that link a child to its parent."""
+
+    role: Signed[Grant]
+    accept: Signed[Grant]
+
+    def __post_init__(self) -> None:
+        role, accept = self.role.record, self.accept.record
+        if role.right == "accept" or accept.right != "accept":
+            raise ValueError("an edge is a role and an acceptance")
+        if (role.subject, accept.subject) != (self.child, self.parent):
+            raise ValueError("the grants of an edge must name each other's signers")
+
+    @property
+    def parent(self) -> NodeId:
+        return self.role.signer
+
+    @property
+    def child(self) -> NodeId:
+        return self.accept.signer
+
+    @property
+    def expires(self) -> float:
+        return min(self.role.record.expires, self.accept.record.expires)
+
+
+Lineage = Annotated[tuple[Edge, ...], Meta(max_length=limits.DEPTH)]
+"""The edges from a node to its root, nearest first."""

@@ -1,0 +1,253 @@
+"""Everything that is said on a link's control stream. docs/protocol.md gives the order."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from protocol import limits
+from protocol.adverts import Advert, Contact, Subtree
+from protocol.codec import Record, decode, encode
+from protocol.fields import Amount, Count, Instant, JobId, Name, Seconds, Serial, Text
+from protocol.grants import Grant, Lineage
+from protocol.identity import NodeId, Signed
+from protocol.manifests import Manifest
+from protocol.ranges import NONE, Ranges
+from protocol.results import Batch, Receipt
+from protocol.tickets import Secret
+
+CONTROL = "/lendgrid/control"  # unversioned, so that peers of any two versions can tell each other
+VERSION = 1
+
+
+class Preamble(Record, frozen=True):
+    """The first frame in each direction. Its form never changes."""
+
+    version: int
+
+
+class _Message(Record, frozen=True, tag=str.lower):
+    pass
+
+
+class _AboutLease(_Message, frozen=True):
+    lease: Serial
+    units: Ranges
+
+    def __post_init__(self) -> None:
+        if len(self.units) > limits.LEASE_UNITS:
+            raise ValueError(f"a lease holds at most {limits.LEASE_UNITS} units")
+
+
+# Links
+
+
+class Hello(_Message, frozen=True):
+    """A child accepts its parent: on connecting, and again to renew their grants."""
+
+    accept: Signed[Grant]
+    clock: Instant
+    secret: Secret | None = None
+
+
+class Welcome(_Message, frozen=True):
+    """A parent gives its child a place: in answer to `Hello`, and when that place changes."""
+
+    lineage: Lineage
+    ancestors: Annotated[tuple[Contact, ...], Meta(max_length=limits.DEPTH)]
+    clock: Instant
+
+
+class Visit(_Message, frozen=True):
+    """A grid asks another of its federation for a link that carries only gossip."""
+
+    lineage: Lineage
+
+
+class Goodbye(_Message, frozen=True):
+    """The last message of a connection."""
+
+    reason: Text
+    final: bool = False  # the two are no longer parent and child
+
+
+# Lender to borrower
+
+
+class Offer(_Message, frozen=True):
+    """A job that leases will name, with its submitter's lineage."""
+
+    manifest: Signed[Manifest]
+    lineage: Lineage = ()
+
+    def __post_init__(self) -> None:
+        if len(self.manifest.body) > limits.MANIFEST:
+            raise ValueError(f"a manifest holds at most {limits.MANIFEST} bytes")
+
+
+class Outlook(_Message, frozen=True):
+    """How a job stands, as its origin sees it."""
+
+    job: JobId
+    work: Amount | None = None  # of a typical unit: its seconds times its executor's speed
+    horizon: Seconds | None = None  # a unit that takes longer would hold the job back
+    tail: bool = False  # every unit has been lent
+    avoid: tuple[NodeId, ...] = ()  # executors that are set aside
+
+
+class Lend(_AboutLease, frozen=True):
+    job: JobId
+    attempt: Count
+    deadline: Seconds | None = None
+    copy: bool = False  # these units are also out elsewhere
+
+
+class Cancel(_AboutLease, frozen=True):
+    """Drop these units, started or not."""
+
+
+class Recall(_Message, frozen=True):
+    """Give back the job's unstarted units. The `Want` that follows acknowledges it."""
+
+    job: JobId
+
+
+class Close(_Message, frozen=True):
+    """Drop the job and all its leases. Finished results still go to its origin."""
+
+    job: JobId
+
+
+class Ack(_Message, frozen=True):
+    receipt: Signed[Receipt]
+
+
+# Borrower to lender
+
+
+class Want(_Message, frozen=True):
+    """The standing request: keep me holding this much."""
+
+    units: Count = 0  # the estimate
+    jobs: dict[JobId, Count] = {}  # other figures for jobs that are short, or suit few machines
+    slots: Count = 0  # within reach now
+    power: Amount = 0.0  # the sum of those slots' speeds
+    grid: bool = False  # it lends onward
+
+
+class Overdue(_AboutLease, frozen=True):
+    """These, and no others of the lease, are still out but should not be counted on."""
+
+
+class Return(_AboutLease, frozen=True):
+    """These units are given back unfinished."""
+
+
+class Held(Record, frozen=True):
+    lease: Serial
+    units: Ranges
+    overdue: Ranges = NONE
+
+
+class Unsent(Record, frozen=True):
+    """Finished units whose results have no receipt yet."""
+
+    job: JobId
+    attempt: Count
+    units: Ranges
+
+
+class Holding(_Message, frozen=True):
+    """All that the borrower has of the lender's, said once on each new connection."""
+
+    jobs: dict[JobId, tuple[Held, ...]] = {}
+    finished: tuple[Unsent, ...] = ()
+
+
+class Results(_Message, frozen=True):
+    batch: Signed[Batch]
+    lineage: Lineage = ()  # the executor's
+
+
+# The directory
+
+
+class Profile(_Message, frozen=True):
+    """A child's own advert, for its parent."""
+
+    advert: Signed[Advert]
+
+
+class Digest(_Message, frozen=True):
+    """Versions of adverts that the sender holds."""
+
+    versions: Annotated[dict[NodeId, Count], Meta(max_length=limits.ADVERTS)]
+
+
+class Pull(_Message, frozen=True):
+    nodes: Annotated[tuple[NodeId, ...], Meta(max_length=limits.ADVERTS)]
+
+
+class Adverts(_Message, frozen=True):
+    adverts: tuple[Signed[Advert], ...]
+
+
+class Survey(_Message, frozen=True):
+    """Asks for every node on the far side of the link, leaves included."""
+
+    id: Serial
+
+
+class Entry(Record, frozen=True):
+    """One node in a survey."""
+
+    id: NodeId
+    name: Name
+    parent: NodeId | None
+    slots: Count
+    capacity: Count
+    role: Name | None = None
+    subtree: Subtree = Subtree()
+
+
+class Roster(_Message, frozen=True):
+    """Part of the answer to a survey."""
+
+    id: Serial
+    entries: tuple[Entry, ...]
+    last: bool = False
+
+
+Message = (
+    Hello
+    | Welcome
+    | Visit
+    | Goodbye
+    | Offer
+    | Outlook
+    | Lend
+    | Cancel
+    | Recall
+    | Close
+    | Ack
+    | Want
+    | Overdue
+    | Return
+    | Holding
+    | Results
+    | Profile
+    | Digest
+    | Pull
+    | Adverts
+    | Survey
+    | Roster
+)
+
+
+def write_message(message: Message | Preamble) -> bytes:
+    return encode(message)
+
+
+def read_message(frame: bytes) -> Message:
+    """Decode a frame and check every signature in it, or raise `Violation`."""
+    message: Message = decode(frame, Message)  # type: ignore[arg-type]
+    return message

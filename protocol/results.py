@@ -1,0 +1,68 @@
+"""What executors give back, and the origin's answer."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from protocol import limits
+from protocol.blobs import Blob
+from protocol.codec import Record
+from protocol.fields import Count, JobId, Seconds, Serial, Speed, Text
+from protocol.files import Content, File
+from protocol.identity import NodeId, Statement
+
+
+class Result(Record, frozen=True, array_like=True):
+    """How one attempt ended."""
+
+    unit: Annotated[int, Meta(ge=1, le=limits.UNITS)]
+    seconds: Seconds
+    exit_code: Annotated[int, Meta(ge=-255, le=255)] | None = 0  # negative for a signal
+    stdout: Content = b""
+    stderr: Content = b""
+    files: Annotated[tuple[File, ...], Meta(max_length=limits.OUTPUT_FILES)] = ()
+    error: Text | None = None  # a limit that it broke, or why it could not start
+    cut: bool = False  # the middle of stdout or stderr is left out
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0 and self.error is None
+
+    def contents(self) -> Iterator[Content]:
+        yield self.stdout
+        yield self.stderr
+        for file in self.files:
+            yield file.content
+
+    def wire_size(self) -> int:
+        """An upper bound on its encoded size."""
+        inline = sum(len(c) if isinstance(c, bytes) else 100 for c in self.contents())
+        paths = sum(len(file.path) + 40 for file in self.files)
+        return 40 + inline + paths + 4 * len(self.error or "")
+
+
+class Batch(Statement, frozen=True):
+    """Results under one signature, which is the executor's."""
+
+    label = b"batch"
+
+    id: Serial
+    job: JobId
+    origin: NodeId
+    attempt: Count
+    speed: Speed  # of the executor, so that run times on different machines compare
+    results: Annotated[tuple[Result, ...], Meta(min_length=1, max_length=limits.LEASE_UNITS)]
+
+    def blobs(self) -> list[Blob]:
+        return [c for result in self.results for c in result.contents() if isinstance(c, Blob)]
+
+
+class Receipt(Statement, frozen=True):
+    """The origin has committed what it needs of a batch, or will never take it."""
+
+    label = b"receipt"
+
+    executor: NodeId
+    batch: Serial
+    refusal: Text | None = None
