@@ -55,6 +55,10 @@ class Channel:
         except trio.BrokenResourceError as error:
             raise Lost from error
 
+    @property
+    def drained(self) -> bool:
+        return not self._buffer
+
     async def result(self, spool: Callable[[], Path], patience: float) -> Result:
         """The next result. Raises TooSlowError if it has not begun within `patience` seconds."""
         if len(self._buffer) < program.RESULT.size:

@@ -1,6 +1,5 @@
 """Runs one job's units in one slot, keeping the sandbox warm between them."""
 
-import errno
 import math
 import os
 import sys
@@ -12,20 +11,19 @@ from pathlib import Path
 
 import trio
 
-from node.running import program, trees
-from node.running.channel import Channel, Lost, Result
+from node.running import outcomes, program, trees
+from node.running.channel import Channel, Lost
 from node.running.sandbox import SHARED_MEMORY, WORK, Sandbox
 from node.running.tasks import Finished, Setup, Task
 from node.running.workspace import Workspace
 from protocol import limits
 
-HOLD = 0.015  # how long an outcome waits for others to be reported with
+NAP = 0.004  # lets brief units' results gather, so that the daemon does not wake for each
+HOLD = 0.012  # how long an outcome waits for others to be reported with
 START_TIME = 60.0  # generous, since the owner's own work comes first
 GRACE = 3.0  # past the timeout, for the program to report it
 REQUEST = 256  # units sent to the program at once
 PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO)
-DISK_FULL = "This machine's disk is full."
 
 
 class Runner:
@@ -48,7 +46,8 @@ class Runner:
 
         A fault ends the batch too, since the next unit would only meet it again. Units go on
         running while `report` does. Cancelling kills every process of the running unit, drops the
-        outcomes not yet reported, and leaves the runner usable.
+        outcomes not yet reported, and leaves the runner usable. So does an exception in `report`,
+        which comes out in an exception group.
         """
         outbox = _Outbox()
 
@@ -60,11 +59,6 @@ class Runner:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(work)
                 await outbox.deliver(report)
-        except BaseExceptionGroup as group:
-            await self._stop()
-            if len(group.exceptions) == 1:
-                raise group.exceptions[0] from group.exceptions[0].__cause__
-            raise
         except BaseException:
             await self._stop()
             raise
@@ -92,7 +86,11 @@ class Runner:
                     await self._run_plain(channel, tasks, end - trio.current_time(), finish)
             except OSError as error:
                 await self._stop()
-                finish(_failed(tasks[0], _fault(error), trio.current_time() - began, fault=True))
+                finish(
+                    outcomes.failed(
+                        tasks[0], outcomes.fault(error), trio.current_time() - began, fault=True
+                    )
+                )
             if trio.current_time() >= end:
                 return
 
@@ -119,9 +117,14 @@ class Runner:
             finish(outcome)
             if not more:
                 return
+            if channel.drained and task is not batch[-1]:
+                await trio.sleep(NAP)
 
     async def _run_with_files(self, channel: Channel, task: Task) -> Finished:
-        await trio.to_thread.run_sync(self._workspace.stage, task.inputs)
+        try:
+            await trio.to_thread.run_sync(self._workspace.stage, task.inputs)
+        except trees.Unfit as unfit:
+            return outcomes.failed(task, str(unfit), 0)
         outcome, _ = await self._outcome(channel, task, _request([task], math.inf, keep_files=True))
         try:
             return replace(outcome, outputs=await trio.to_thread.run_sync(self._workspace.collect))
@@ -129,7 +132,7 @@ class Runner:
             return replace(outcome, error=outcome.error or str(unfit))
         except OSError as error:
             await self._stop()
-            return replace(outcome, error=_fault(error), fault=True)
+            return replace(outcome, error=outcomes.fault(error), fault=True)
 
     async def _outcome(
         self, channel: Channel, task: Task, request: object
@@ -144,38 +147,13 @@ class Runner:
         except (Lost, trio.TooSlowError) as error:
             await self._stop()
             late = isinstance(error, trio.TooSlowError) and self._setup.timeout
-            reason = self._timed_out() if late else "Its runner died while it ran."
-            return _failed(task, reason, trio.current_time() - began), False
-        outcome = self._judge(task, result)
+            reason = outcomes.timed_out(self._setup) if late else "Its runner died while it ran."
+            return outcomes.failed(task, reason, trio.current_time() - began), False
+        outcome = outcomes.judge(task, result, self._setup)
         if outcome.fault or result.flags & program.SPENT:
             await self._stop()
             return outcome, False
         return outcome, not result.flags & program.OUT_OF_BUDGET
-
-    def _judge(self, task: Task, result: Result) -> Finished:
-        error, fault = None, False
-        if result.ending == program.TIMED_OUT:
-            error = self._timed_out()
-        elif result.ending == program.OVER_MEMORY:
-            error = f"It went over its memory limit of {(self._setup.memory or 0) / limits.MIB:g}M."
-        elif result.ending == program.UNSTARTED:
-            error, fault = _unstarted(task, result.code), result.code in SHORTAGES
-        elif result.flags & program.DISK_FULL:
-            error, fault = DISK_FULL, True
-        return Finished(
-            unit=task.unit,
-            exit_code=result.code if result.ending == program.EXITED else None,
-            error=error,
-            fault=fault,
-            seconds=result.seconds,
-            stdout=result.stdout,
-            stderr=result.stderr,
-            cut=bool(result.flags & program.CUT),
-            outputs=(),
-        )
-
-    def _timed_out(self) -> str:
-        return f"It timed out after {self._setup.timeout or 0:g}s."
 
     async def _warm(self) -> Channel:
         if self._channel and self._channel.alive:
@@ -238,31 +216,10 @@ class _Outbox:
             await self._news.wait()
             with trio.move_on_after(HOLD):
                 await self._closed.wait()
-            outcomes, self._waiting, self._news = self._waiting, [], trio.Event()
-            if outcomes:
-                await report(outcomes)
+            batch, self._waiting, self._news = self._waiting, [], trio.Event()
+            if batch:
+                await report(batch)
 
 
 def _request(tasks: Sequence[Task], budget: float, keep_files: bool) -> object:
     return [(list(task.argv), dict(task.env)) for task in tasks], budget, keep_files
-
-
-def _failed(task: Task, error: str, seconds: float, fault: bool = False) -> Finished:
-    return Finished(task.unit, None, error, fault, seconds, b"", b"", False, ())
-
-
-def _fault(error: OSError) -> str:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return DISK_FULL
-    return f"This machine could not run it: {error.strerror or error}."
-
-
-def _unstarted(task: Task, code: int) -> str:
-    if code == 0:
-        return "Its command is empty, or an argument or variable holds a NUL byte or a bad name."
-    command = repr(b"".join(task.argv[:1])[:200].decode(errors="replace"))
-    if code == errno.ENOENT:
-        return f"Command not found: {command}, or the interpreter that its first line names."
-    if code == errno.ENOEXEC:
-        return f"{command} is not a program for this machine. A script needs a #! line."
-    return f"{command} could not be started: {os.strerror(code)}."

@@ -20,7 +20,7 @@ Glob = tuple[str, ...]
 
 
 class Unfit(Exception):
-    """A unit's files cannot be sent back. Its text says why."""
+    """A unit's files cannot be laid out or sent back. Its text says why."""
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def remove(path: Path) -> None:
 
 
 def _empty(folder: int, top: int, depth: int) -> None:
-    for name in os.listdir(folder):  # noqa: PTH208 (a descriptor)
+    for name in os.listdir(folder):
         try:
             os.unlink(name, dir_fd=folder)
         except IsADirectoryError:

@@ -8,6 +8,7 @@
 The daemon never works inside scratch: a unit's folder enters and leaves it by one rename.
 """
 
+import errno
 import itertools
 import os
 import shutil
@@ -24,6 +25,7 @@ from protocol import limits
 
 LARGE_INPUT = 256 * limits.MIB  # a larger shared input is lent read-only, not copied for each slot
 LARGE_INPUTS = 256  # each costs the sandbox a mount; any others are copied
+BAD_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR)
 
 
 def _fingerprint(status: os.stat_result) -> tuple[int, ...]:
@@ -64,7 +66,7 @@ class Workspace:
         return self._spool / str(next(self._spooled))
 
     def stage(self, own: Sequence[Input]) -> None:
-        """Gives the next unit a folder that holds its inputs."""
+        """Gives the next unit a folder that holds its inputs. May raise `trees.Unfit`."""
         trees.remove(self._desk)
         work = self._desk / WORK
         work.mkdir(mode=0o700, parents=True)
@@ -74,9 +76,16 @@ class Workspace:
         past = time.time() - 2
         for file in (*(self._shared[path][1] for path in self._reusable), *own):
             target = work / file.path
-            if target.parent != work:
-                target.parent.mkdir(parents=True, exist_ok=True)
-            self._place(file, target)
+            try:
+                if target.parent != work:
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                self._place(file, target)
+            except OSError as error:
+                if error.errno not in BAD_NAME:
+                    raise
+                raise trees.Unfit(
+                    f"Its input {file.path!r} cannot be made: {error.strerror}. Rename it."
+                ) from error
             os.utime(target, (past, past), follow_symlinks=False)
             self._staged[file.path] = _fingerprint(target.lstat())
         work.rename(self.scratch / WORK)

@@ -1,0 +1,60 @@
+"""Says how a unit ended, and whether the unit or this machine is to blame."""
+
+import errno
+import os
+
+from node.running import program
+from node.running.channel import Result
+from node.running.tasks import Finished, Setup, Task
+from protocol import limits
+
+SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO)
+DISK_FULL = "This machine's disk is full."
+
+
+def judge(task: Task, result: Result, setup: Setup) -> Finished:
+    error, ours = None, False
+    if result.ending == program.TIMED_OUT:
+        error = timed_out(setup)
+    elif result.ending == program.OVER_MEMORY:
+        error = f"It went over its memory limit of {(setup.memory or 0) / limits.MIB:g}M."
+    elif result.ending == program.UNSTARTED:
+        error, ours = _unstarted(task, result.code), result.code in SHORTAGES
+    elif result.flags & program.DISK_FULL:
+        error, ours = DISK_FULL, True
+    return Finished(
+        unit=task.unit,
+        exit_code=result.code if result.ending == program.EXITED else None,
+        error=error,
+        fault=ours,
+        seconds=result.seconds,
+        stdout=result.stdout,
+        stderr=result.stderr,
+        cut=bool(result.flags & program.CUT),
+        outputs=(),
+    )
+
+
+def timed_out(setup: Setup) -> str:
+    return f"It timed out after {setup.timeout or 0:g}s."
+
+
+def failed(task: Task, error: str, seconds: float, fault: bool = False) -> Finished:
+    return Finished(task.unit, None, error, fault, seconds, b"", b"", False, ())
+
+
+def fault(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DISK_FULL
+    return f"This machine could not run it: {error.strerror or error}."
+
+
+def _unstarted(task: Task, code: int) -> str:
+    if code == 0:
+        return "Its command is empty, or an argument or variable holds a NUL byte or a bad name."
+    command = repr(b"".join(task.argv[:1])[:200].decode(errors="replace"))
+    if code == errno.ENOENT:
+        return f"Command not found: {command}, or the interpreter that its first line names."
+    if code == errno.ENOEXEC:
+        return f"{command} is not a program for this machine. A script needs a #! line."
+    return f"{command} could not be started: {os.strerror(code)}."
