@@ -1,0 +1,29 @@
+"""Where a node keeps its things."""
+
+import os
+from pathlib import Path
+
+from protocol.errors import Refused
+
+
+class Folder:
+    """Makes the folder if it is missing, and keeps other users out of it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self.key = self.path / "key"
+        self.config = self.path / "config.toml"
+        self.database = self.path / "node.db"
+        self.blobs = self.path / "blobs"
+        self.scratch = self.path / "scratch"
+        self.socket = self.path / "api.sock"
+        self.log = self.path / "node.log"
+        self.lock = self.path / "lock"
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise Refused(
+                f"{self.path} cannot be the node's folder: {error.strerror}. "
+                "Name a folder of your own with --dir or LENDGRID_DIR."
+            ) from error

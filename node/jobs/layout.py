@@ -1,0 +1,24 @@
+"""Whether input files can lie together in one folder."""
+
+from collections.abc import Iterable
+
+
+class Layout:
+    """The paths taken in a unit's folder, beyond those of `base`. A clash is a `ValueError`."""
+
+    def __init__(self, paths: Iterable[bytes] = (), base: "Layout | None" = None) -> None:
+        self._is_folder: dict[bytes, bool] = {}
+        self._base = base._is_folder if base else {}
+        for path in paths:
+            self.add(path)
+
+    def add(self, path: bytes) -> None:
+        folder = False
+        while path:
+            taken = self._is_folder.get(path, self._base.get(path))
+            if taken and folder:
+                return
+            if taken is not None:
+                raise ValueError(f"two inputs would arrive as {path.decode(errors='replace')!r}")
+            self._is_folder[path] = folder
+            path, folder = path.rpartition(b"/")[0], True

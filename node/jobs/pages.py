@@ -1,0 +1,97 @@
+"""Long lists, written to pages and read from them."""
+
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from trio.to_thread import run_sync
+
+from protocol import limits
+from protocol.blobs import Blob
+from protocol.codec import decode, encode
+from protocol.errors import Violation
+from protocol.recipes import Page
+
+R = TypeVar("R")
+Fetch = Callable[[Sequence[Blob]], Awaitable[None]]
+Locate = Callable[[Blob], Path]
+
+INLINE = 4 * limits.KIB  # a smaller page travels in the manifest, saving a round trip
+FIRST_PAGE = 64 * limits.KIB
+GROWTH = 4 * limits.KIB  # from page to page, so that a list of gigabytes needs a thousand
+CACHED = 4  # pages of each list
+
+
+class PageWriter(Generic[R]):
+    def __init__(self, store: Callable[[bytes], Awaitable[Blob]]) -> None:
+        self._store = store
+        self._pages: list[Page] = []
+        self._rows: list[R] = []
+        self._size = 0
+        self.count = 0
+
+    async def add(self, row: R, size: int) -> None:
+        """`size` is about what the row takes when encoded."""
+        self._rows.append(row)
+        self._size += size
+        self.count += 1
+        if self._size >= FIRST_PAGE + GROWTH * len(self._pages):
+            await self._turn()
+
+    async def finish(self) -> tuple[Page, ...]:
+        if self._rows:
+            await self._turn()
+        return tuple(self._pages)
+
+    async def _turn(self) -> None:
+        data = encode(self._rows)
+        content = data if len(data) <= INLINE else await self._store(data)
+        self._pages.append(Page(len(self._rows), content))
+        self._rows, self._size = [], 0
+
+
+class PageReader(Generic[R]):
+    """`kind` is the type of a page's content: a list of rows."""
+
+    def __init__(self, pages: Sequence[Page], kind: Any, fetch: Fetch, locate: Locate) -> None:
+        self._pages = pages
+        self._starts = list(accumulate((page.rows for page in pages), initial=0))
+        self._kind = kind
+        self._fetch = fetch
+        self._locate = locate
+        self._cache: dict[int, list[R]] = {}  # the least recently used first
+
+    async def rows(self, indices: Iterable[int]) -> list[R]:
+        """Fetches and reads only the pages that these rows are on."""
+        wanted = list(indices)
+        found: dict[int, R] = {}
+        start, page = 0, list[R]()
+        for index in sorted(set(wanted)):
+            if index >= start + len(page):
+                number = bisect_right(self._starts, index) - 1
+                start, page = self._starts[number], await self._page(number)
+            found[index] = page[index - start]
+        return [found[index] for index in wanted]
+
+    async def _page(self, number: int) -> list[R]:
+        self._cache[number] = rows = self._cache.pop(number, None) or await self._read(number)
+        if len(self._cache) > CACHED:
+            del self._cache[next(iter(self._cache))]
+        return rows
+
+    async def _read(self, number: int) -> list[R]:
+        page = self._pages[number]
+        rows: list[R]
+        if isinstance(page.content, Blob):
+            await self._fetch([page.content])
+            path = self._locate(page.content)
+            if path.stat().st_size != page.content.size:
+                raise Violation("a page is not of the size that its job states")
+            rows = await run_sync(lambda: decode(path.read_bytes(), self._kind))
+        else:
+            rows = decode(page.content, self._kind)
+        if len(rows) != page.rows:
+            raise Violation(f"a page holds {len(rows)} rows, and its job states {page.rows}")
+        return rows

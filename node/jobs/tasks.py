@@ -1,0 +1,129 @@
+"""Turns a manifest and unit numbers into what a runner needs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from node.jobs.layout import Layout
+from node.jobs.pages import Fetch, Locate, PageReader
+from node.running import Input, Setup, Task
+from protocol.blobs import Blob
+from protocol.errors import Violation
+from protocol.files import File
+from protocol.manifests import Manifest
+from protocol.placeholders import Command, Template, parse_command
+from protocol.ranges import Ranges
+from protocol.recipes import COMMAND, Cells, Numbers, OwnFiles, combination, count_rows
+
+
+class Workbook:
+    """One job on one executor. Its methods raise `Violation` for a job that makes no sense.
+
+    `fetch` makes blobs local, and `locate` says where one then lies. Each call fetches all the
+    files that its answer names, so it also brings back any that a cache has dropped.
+    """
+
+    def __init__(self, manifest: Manifest, fetch: Fetch, locate: Locate) -> None:
+        self._manifest = manifest
+        self._recipe = recipe = manifest.recipe
+        self._fetch = fetch
+        self._locate = locate
+        self._counts = [source.count for source in recipe.sources]
+        self._shared = PageReader[File](recipe.inputs, list[File], fetch, locate)
+        self._own = PageReader[OwnFiles](recipe.own_inputs, list[OwnFiles], fetch, locate)
+        self._sources = {
+            index: PageReader[Cells](source.pages, list[Cells], fetch, locate)
+            for index, source in enumerate(recipe.sources)
+            if not isinstance(source, Numbers)
+        }
+        self._layout: Layout | None = None
+
+    async def setup(self) -> Setup:
+        recipe = self._recipe
+        files = await self._shared_files()
+        await self._bring(files)
+        globs = [Template(output, recipe.columns).globs() for output in recipe.outputs]
+        return Setup(
+            env=dict(recipe.env),
+            inputs=self._inputs(files),
+            outputs=[os.fsdecode(glob) for each in globs for glob in each],
+            timeout=recipe.timeout,
+            memory=self._manifest.needs.memory or None,
+        )
+
+    async def tasks(self, units: Ranges) -> list[Task]:
+        recipe, command = self._recipe, self._command
+        if (recipe.sources or recipe.own_inputs) and recipe.units != self._manifest.units:
+            raise Violation("the job's sources do not give the number of units that it states")
+        if units - Ranges(1, self._manifest.units + 1):
+            raise Violation("the job has no such units")
+        numbers = list(units)
+        values, files = await self._values(numbers), await self._own_files(numbers)
+        return [
+            Task(unit, command.argv(unit, row), command.env(unit, row), self._inputs(own))
+            for unit, row, own in zip(numbers, values, files, strict=True)
+        ]
+
+    @cached_property
+    def _command(self) -> Command:
+        return parse_command(self._recipe.command, self._recipe.columns, self._recipe.shell)
+
+    async def _values(self, units: list[int]) -> list[list[bytes]]:
+        values: list[list[bytes]] = [[] for _ in units]
+        combinations = [combination(unit, self._counts) for unit in units]
+        for index, source in enumerate(self._recipe.sources):
+            wanted = [each[index] for each in combinations]
+            if isinstance(source, Numbers):
+                rows: Sequence[Cells] = [
+                    (b"%d" % (source.first + n * source.step),) for n in wanted
+                ]
+            else:
+                rows = await self._sources[index].rows(wanted)
+                if any(len(row) != len(source.names) or b"\0" in b"".join(row) for row in rows):
+                    raise Violation("a row does not fit its source's columns, or holds a NUL byte")
+            for each, row in zip(values, rows, strict=True):
+                each += row
+        longest = max((sum(map(len, each)) for each in values), default=0)
+        if longest * (len(self._command.placeholders) + 1) > COMMAND:
+            raise Violation("a unit's command would be longer than any program can be given")
+        return values
+
+    async def _shared_files(self) -> list[File]:
+        files = await self._shared.rows(range(count_rows(self._recipe.inputs)))
+        with _as_violation():
+            self._layout = Layout(file.path for file in files)
+        return files
+
+    async def _own_files(self, units: list[int]) -> list[OwnFiles]:
+        if not self._recipe.own_inputs:
+            return [()] * len(units)
+        if self._layout is None:
+            await self._shared_files()
+        rows = await self._own.rows(unit - 1 for unit in units)
+        with _as_violation():
+            for row in rows:
+                Layout((file.path for file in row), self._layout)
+        await self._bring([file for row in rows for file in row])
+        return rows
+
+    async def _bring(self, files: Sequence[File]) -> None:
+        if files:
+            await self._fetch(list(dict.fromkeys(map(_blob, files))))
+
+    def _inputs(self, files: Sequence[File]) -> list[Input]:
+        return [Input(os.fsdecode(f.path), self._locate(_blob(f)), f.executable) for f in files]
+
+
+def _blob(file: File) -> Blob:
+    if not isinstance(file.content, Blob):
+        raise Violation("an input's content is not a blob")
+    return file.content
+
+
+@contextmanager
+def _as_violation() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Violation(str(error)) from error
