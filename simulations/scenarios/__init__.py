@@ -1,0 +1,1 @@
+"""What is to be simulated: the scenario format, and the files that it draws on."""
