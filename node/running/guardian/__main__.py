@@ -13,13 +13,35 @@ from .plan import Plan
 
 DAEMON = 0  # the socket that the program talks on, watched here only for a hang-up
 TICK = 0.1
+HEAD_START = 1.0  # so that a sandbox starts promptly on a busy machine
 WATCHING_SHARE = 0.02  # of a core, at most, goes to measuring memory
+
+
+class Session:
+    """Desktop kernels share the CPU between sessions first, whatever their processes' priority."""
+
+    def __init__(self, leader: int) -> None:
+        self._due = time.monotonic() + HEAD_START
+        self.pending = False
+        with contextlib.suppress(OSError):  # not every kernel groups by session
+            self._control = os.open(f"/proc/{leader}/autogroup", os.O_WRONLY)
+            self.pending = True
+
+    def lower_priority(self) -> None:
+        if not self.pending or time.monotonic() < self._due:
+            return
+        self.pending = False
+        try:
+            os.write(self._control, b"19")
+        except OSError as error:
+            self.pending = isinstance(error, BlockingIOError)  # the kernel takes ten a second
 
 
 def guard(plan: Plan) -> int:
     """Runs the plan's command until it or the daemon ends, and returns an exit status."""
     confining.adopt_orphans()
     child, listener = confining.start(plan)
+    session = Session(child)  # before the program closes its entry in /proc
     broker = None
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -32,10 +54,9 @@ def guard(plan: Plan) -> int:
         broker = Broker(listener, plan.landlock)
         poll.register(listener, select.POLLIN)
 
-    yielded = False
     tick = time.monotonic() + TICK
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-        ticking = plan.memory or not yielded
+        ticking = plan.memory or session.pending
         for fd, events in poll.poll(max(0, tick - time.monotonic()) * 1000 if ticking else None):
             if fd == DAEMON:
                 return 0
@@ -47,23 +68,12 @@ def guard(plan: Plan) -> int:
                 poll.unregister(fd)
         if time.monotonic() >= tick:
             began = time.process_time()
-            yielded = yielded or lower_session_priority()
+            session.lower_priority()
             if plan.memory:
                 limit_memory(plan.depth, plan.memory)
             tick = time.monotonic() + max(TICK, (time.process_time() - began) / WATCHING_SHARE)
     code = os.waitstatus_to_exitcode(ended[1])
     return code if code >= 0 else 128 - code
-
-
-def lower_session_priority() -> bool:
-    """Desktop kernels share the CPU between sessions first, whatever their processes' priority."""
-    try:
-        processes.write("/proc/self/autogroup", "19")
-    except BlockingIOError:  # the kernel takes ten such requests a second
-        return False
-    except OSError:  # this kernel does not group by session
-        pass
-    return True
 
 
 def limit_memory(depth: int, limit: int) -> None:

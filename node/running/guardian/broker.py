@@ -117,7 +117,7 @@ def _opened(pid: int, fd: int, address: int, follow: bool) -> Iterator[str]:
 def _check_target(caller: int, name: str, target: int) -> None:
     if name == "kill" and target <= 0:
         group = -target or os.getpgid(caller)
-        ours = group != os.getpgrp() and group in _groups()
+        ours = group in _groups()
     else:
         os.getpgid(target)  # raises ESRCH as the call itself would
         ours = processes.is_descendant(target)

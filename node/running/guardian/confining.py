@@ -72,6 +72,7 @@ def start(plan: Plan) -> tuple[int, int | None]:
 
 def _forget_the_daemon() -> None:
     """Drops what exec would pass on."""
+    os.setsid()  # apart from the guardian, which keeps its priority
     os.chdir("/")
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import trio
@@ -210,3 +211,15 @@ def test_a_full_disk_is_a_fault_that_passes(name, tmp_path):
     )
     full = "True This machine's disk is full."
     assert done.stdout.splitlines() == [f"1 {full}", f"0 {full}", "1 False None", "0 False None"]
+
+
+@every
+@pytest.mark.skipif(not Path("/proc/self/autogroup").exists(), reason="no grouping by session")
+async def test_a_units_session_gives_way_too(name, tmp_path):
+    duration = unique_duration()
+    async with slot(name, tmp_path) as run, trio.open_nursery() as nursery:
+        nursery.start_soon(run, task("sleep", duration))
+        await until(lambda: sleepers(duration))
+        group = Path(f"/proc/{sleepers(duration)[0].pid}/autogroup")
+        await until(lambda: group.read_text().endswith("nice 19\n"))
+        nursery.cancel_scope.cancel()

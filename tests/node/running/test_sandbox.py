@@ -186,9 +186,8 @@ async def test_signals_stay_inside_where_landlock_cannot_scope_them(
 ):
     monkeypatch.setattr("py_landlock.get_abi_version", lambda: 3)
     own = ["os.kill(os.getpid(), 0)", "os.kill(0, 0)"]
-    guardian = "os.kill(os.getsid(0), 0)"
     async with slot(choose_sandbox(name, [], []), tmp_path) as run:
-        assert await allowed(run, bystander, [*ON_A_PROCESS, guardian, *own]) == own
+        assert await allowed(run, bystander, ON_A_PROCESS + own) == own
 
 
 @every
