@@ -6,7 +6,6 @@ comparable values as a parameter is swept.
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from statistics import NormalDist
@@ -29,12 +28,12 @@ _FORMS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
 class Distribution:
     quantity: ClassVar[type[Number]] = Number
 
-    law: str
-    parameters: tuple[Any, ...]
+    def __init__(self, law: str, parameters: tuple[Any, ...]) -> None:
+        self.law = law
+        self.parameters = parameters
 
     @classmethod
     def constant(cls, value: float) -> Self:
