@@ -1,1 +1,11 @@
-"""The rules of the federation, as a state machine with no I/O."""
+"""The rules of the federation, as a state machine with no I/O.
+
+`Mesh.handle` takes an event and the time, and returns effects. The daemon and the simulator are
+its two bodies. Nothing here reads a clock, draws on global randomness or iterates over a set, so
+the same events always give the same effects.
+"""
+
+from .core import Mesh
+from .settings import Settings
+
+__all__ = ["Mesh", "Settings"]

@@ -24,7 +24,9 @@ TEXT = 1000  # characters in a reason or an error
 NAME = 64  # characters in a node's name
 ADDRESSES = 16  # in a ticket or an advert
 SLOTS = 4096  # on one machine
+ADVERT = 32 * KIB  # the deepest lineage and the most addresses fit
 ADVERTS = 20_000  # in one node's directory
+SURVEY = 1_000_000  # nodes in one listing of a federation
 
 # Jobs
 UNITS = 10**12  # in one job; waiting units cost nothing, so this only keeps the numbers sane

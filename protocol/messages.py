@@ -141,6 +141,8 @@ class Overdue(_AboutLease, frozen=True):
 class Return(_AboutLease, frozen=True):
     """These units are given back unfinished."""
 
+    late: bool = False  # too near their deadline to start, so a relay passes them on
+
 
 class Held(Record, frozen=True):
     lease: Serial
@@ -166,6 +168,7 @@ class Holding(_Message, frozen=True):
 class Results(_Message, frozen=True):
     batch: Signed[Batch]
     lineage: Lineage = ()  # the executor's
+    route: Annotated[tuple[NodeId, ...], Meta(max_length=limits.DEPTH)] = ()  # origin's ancestors
 
 
 # The directory

@@ -1,0 +1,128 @@
+"""What a body tells the mesh."""
+
+from msgspec import Struct
+
+from protocol.adverts import Resources
+from protocol.fields import JobId
+from protocol.grants import Role
+from protocol.identity import NodeId
+from protocol.manifests import Manifest
+from protocol.messages import Message
+from protocol.ranges import Ranges
+from protocol.results import Result
+from protocol.tickets import Ticket
+
+from .rows import Tally
+
+
+class Event(Struct, frozen=True):
+    pass
+
+
+class Started(Event, frozen=True):
+    """The first event of a mesh, new or restored."""
+
+
+class Woken(Event, frozen=True):
+    """The time that `Effects.wake_at` asked for has come."""
+
+
+class ClockStepped(Event, frozen=True):
+    """The wall clock was set."""
+
+
+class Equipped(Event, frozen=True):
+    """What the machine offers has changed."""
+
+    resources: Resources
+    has_room: bool = True  # false while the disk is full: it then borrows nothing
+
+
+class Listening(Event, frozen=True):
+    addresses: tuple[str, ...]
+
+
+# The network. A body keeps one connection to a peer: it reports the old one as down before it
+# passes on anything from a newer one. An inbound connection shows itself by its first message.
+
+
+class Dialled(Event, frozen=True):
+    """A `Dial` succeeded."""
+
+    peer: NodeId
+
+
+class Disconnected(Event, frozen=True):
+    """A connection ended or a `Dial` failed, other than by the mesh's own `Hangup`."""
+
+    peer: NodeId
+    cause: str
+
+
+class Received(Event, frozen=True):
+    """Its signatures hold, and any blobs that it names as results are on disk."""
+
+    peer: NodeId
+    message: Message
+
+
+# The slots
+
+
+class Ran(Event, frozen=True):
+    """News of a `Start`. Every start gets one `final` report, even after `Stop`."""
+
+    run: str
+    results: tuple[Result, ...] = ()
+    final: bool = True
+    fault: str | None = None  # why this machine could not go on; no unit is to blame
+
+
+# The owner's commands. One that cannot be met raises `Refused` and changes nothing.
+
+
+class Invite(Event, frozen=True):
+    secret: bytes
+    role: Role = "volunteer"
+    uses: int = 1
+    lifetime: float = 7 * 86400
+
+
+class Withdraw(Event, frozen=True):
+    ticket: str  # its id, or the start of it
+
+
+class Join(Event, frozen=True):
+    """Answered by `Joined`."""
+
+    ticket: Ticket
+
+
+class Leave(Event, frozen=True):
+    pass
+
+
+class Explore(Event, frozen=True):
+    """Asks who is in the federation now. Answered by `Explored`."""
+
+
+class Submit(Event, frozen=True):
+    """The mesh sets the manifest's dates and signs it."""
+
+    manifest: Manifest
+
+
+class CancelJob(Event, frozen=True):
+    job: JobId
+
+
+class Retry(Event, frozen=True):
+    """Run failed units again. The mesh forgets a job that has ended, so this carries it back."""
+
+    manifest: Manifest
+    tally: Tally
+    units: Ranges
+
+
+class Stopping(Event, frozen=True):
+    """Hand back what has not been finished, and say goodbye."""

@@ -1,0 +1,102 @@
+"""What the mesh keeps on disk: its state, not a log of how it got there.
+
+Times in rows are on the node's own clock, which carries on across restarts; only `expires` is on
+the wall clock. A release may add fields with defaults. Any other change needs a migration.
+"""
+
+from typing import Literal
+
+from protocol.adverts import Contact
+from protocol.codec import Record
+from protocol.grants import Lineage, Role
+from protocol.messages import Offer, Results
+from protocol.ranges import Ranges
+
+RowKey = tuple[str, str]
+"""A kind of row, and a name among that kind."""
+
+
+class Tally(Record, frozen=True):
+    """How far a job has come."""
+
+    total: int
+    done: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    last_attempt: int = 1  # the highest attempt number given to any unit
+
+    @property
+    def unfinished(self) -> int:
+        return self.total - self.done - self.failed - self.cancelled
+
+    @property
+    def outcome(self) -> Literal["done", "failed", "cancelled"] | None:
+        if self.unfinished:
+            return None
+        return "cancelled" if self.cancelled else "failed" if self.failed else "done"
+
+
+class _Row(Record, frozen=True, tag=lambda name: name.removesuffix("Row").lower()):
+    pass
+
+
+class ParentRow(_Row, frozen=True):
+    contact: Contact
+    lineage: Lineage
+    ancestors: tuple[Contact, ...]
+    ticket: str
+
+
+class ChildRow(_Row, frozen=True):
+    id: str
+    role: Role
+    ticket: str
+    slots: int = 0  # as last heard
+
+
+class TicketRow(_Row, frozen=True):
+    id: str
+    role: Role
+    uses: int  # that are left
+    expires: float
+
+
+class JobRow(_Row, frozen=True):
+    offer: Offer
+    lender: str | None  # None at the origin
+    rank: int
+
+
+class LedgerRow(_Row, frozen=True):
+    job: str
+    tally: Tally
+
+
+class DebtRow(_Row, frozen=True):
+    job: str
+    id: str
+    attempt: int
+    waiting: Ranges
+    due: float | None = None
+    errors: int = 0
+    copy: bool = False
+
+
+class LoanRow(_Row, frozen=True):
+    id: str
+    job: str
+    debt: str
+    borrower: str
+    units: Ranges
+    lent_at: float
+    due: float | None = None
+    copy: bool = False
+
+
+class ParcelRow(_Row, frozen=True):
+    results: Results
+    via: str | None  # None at the executor
+    stored_at: float
+
+
+Row = ParentRow | ChildRow | TicketRow | JobRow | LedgerRow | DebtRow | LoanRow | ParcelRow

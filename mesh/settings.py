@@ -1,0 +1,29 @@
+"""What a body decides for its mesh, and the timings of the rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from protocol.adverts import Resources
+
+from .estimators import Estimator, Forecast
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+GRANT_LIFE = 3 * DAY  # outlasts a weekend's outage; renewed daily
+MANIFEST_LIFE = 30 * DAY  # renewed at half, for as long as the job is open
+ADVERT_LIFE = 3 * DAY  # refreshed daily
+PARCEL_LIFE = 30 * DAY  # for an origin to come back for its results
+CLOCK_TOLERANCE = 5 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    name: str
+    resources: Resources
+    speed: float = 1.0  # of one slot, by the body's benchmark; only ratios between nodes matter
+    addresses: tuple[str, ...] = ()
+    estimator: Callable[[], Estimator] = Forecast
+    runs_for_others: bool = True  # false on a machine with no sandbox
+    redial: float = 10.0  # the longest pause between tries to reach the parent

@@ -1,0 +1,1 @@
+"""Who is linked to whom, and what follows from that."""

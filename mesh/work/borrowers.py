@@ -1,0 +1,195 @@
+"""Whatever takes units from this node. The same rules lend to a child and to the node's slots."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from protocol import limits
+from protocol.fields import JobId
+from protocol.identity import NodeId
+from protocol.messages import Cancel, Close, Lend, Offer, Outlook, Recall, Want
+from protocol.ranges import Ranges
+
+from .entries import Job, Loan
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_ROUNDING = 1e-9
+NOTHING = Want()
+
+
+class Account:
+    """What a borrower holds, measured against its `Want`.
+
+    Both ends of a link keep one and do the same sums, so a borrower never hands back as surplus
+    what its lender would send again. The estimate counts *seats*. A long unit fills one; the
+    units of a job with a larger figure in `Want.jobs` share them.
+    """
+
+    __slots__ = ("held", "total")
+
+    def __init__(self) -> None:
+        self.held: dict[JobId, int] = {}
+        self.total = 0
+
+    def add(self, job: JobId, count: int) -> None:
+        self.total += count
+        if held := self.held.get(job, 0) + count:
+            self.held[job] = held
+        else:
+            self.held.pop(job, None)
+
+    def free_seats(self, want: Want) -> float:
+        free = float(want.units - self.total)
+        for job, allowed in want.jobs.items():
+            if allowed > want.units:
+                free += self.held.get(job, 0) * (1 - want.units / allowed)
+        return free if abs(free) > _ROUNDING else 0.0
+
+    def room(self, want: Want, job: JobId) -> int:
+        """How many more units of a job fit; below zero, how many too many are held."""
+        allowed = want.jobs.get(job, want.units)
+        per_seat = max(1, allowed / want.units) if want.units else 1
+        fitting = math.ceil(self.free_seats(want) * per_seat - _ROUNDING)
+        return min(allowed - self.held.get(job, 0), fitting)
+
+
+@dataclass(slots=True)
+class Track:
+    """What a lender has seen of a borrower since the lender started."""
+
+    since: float  # when it last came or went
+    time_present: float = 0.0  # in spells that have ended
+    time_absent: float = 0.0
+    departures: int = 0
+    delivered: int = 0
+    turnaround: float = 0.0  # the mean time from lending a unit to its result
+
+    def deliver(self, count: int, turnaround: float) -> None:
+        self.delivered += count
+        self.turnaround += (turnaround - self.turnaround) * count / self.delivered
+
+
+class Borrower:
+    """Estimators read `want`, `present`, `track` and `overdue`, and the properties."""
+
+    def __init__(self, context: Context, name: NodeId) -> None:
+        self._context = context
+        self.id = name
+        self.want = NOTHING
+        self.present = False
+        self.track = Track(context.now)
+        self.loans: dict[str, Loan] = {}
+        self.account = Account()
+        self.overdue = 0
+
+    @property
+    def estimate(self) -> int:
+        """How many units it last asked to hold."""
+        return self.want.units
+
+    @property
+    def speed(self) -> float:
+        """Of its average slot, by its own word."""
+        return self.want.power / self.want.slots if self.want.slots and self.want.power else 1.0
+
+    @property
+    def last_contact(self) -> float:
+        return self._context.now if self.present else self.track.since
+
+    def burden(self, loan: Loan) -> int:
+        """An overdue unit still fills a machine's slot; a grid has other machines."""
+        return len(loan.live if self.want.grid else loan.units)
+
+    def hungry(self) -> bool:
+        raise NotImplementedError
+
+    def room(self, job: Job) -> int:
+        """How many units of the job it could take now."""
+        raise NotImplementedError
+
+    def lease_size(self, job: Job) -> int:
+        return limits.LEASE_UNITS
+
+    def hand(self, loan: Loan) -> None:
+        raise NotImplementedError
+
+    def withdraw(self, loan: Loan, units: Ranges) -> None:
+        """Called while the loan still holds these units."""
+        raise NotImplementedError
+
+    def recall(self, job: Job) -> None:
+        raise NotImplementedError
+
+    def update(self, job: Job) -> None:
+        """The job's offer or outlook has changed."""
+
+    def close(self, job: Job) -> None:
+        raise NotImplementedError
+
+
+class Neighbour(Borrower):
+    """A borrower at the other end of a link."""
+
+    def __init__(self, context: Context, name: NodeId, trusted: bool) -> None:
+        super().__init__(context, name)
+        self.trusted = trusted
+        self.told: dict[JobId, tuple[Offer | None, Outlook | None]] = {}  # on this connection
+        self._recalled = False
+
+    @property
+    def credit(self) -> int:
+        """A volunteer's want is only a claim: what it may hold grows with what it delivers."""
+        return limits.UNITS if self.trusted else limits.UNPROVEN_UNITS + 4 * self.track.delivered
+
+    @property
+    def estimate(self) -> int:
+        return min(self.want.units, self.credit)
+
+    def on_want(self, want: Want) -> None:
+        self.want = want
+        self._recalled = False
+
+    def hungry(self) -> bool:
+        if not self.present or self.account.total >= self.credit:
+            return False
+        return self.account.free_seats(self.want) > 0
+
+    def room(self, job: Job) -> int:
+        return max(0, min(self.account.room(self.want, job.id), self.credit - self.account.total))
+
+    def hand(self, loan: Loan) -> None:
+        debt = loan.debt
+        self._tell(debt.job)
+        deadline = None if loan.due is None else max(0.0, loan.due - self._context.now)
+        lend = Lend(loan.id, loan.units, debt.job.id, debt.attempt, deadline, loan.copy)
+        self._context.send(self.id, lend)
+
+    def withdraw(self, loan: Loan, units: Ranges) -> None:
+        if self.present:
+            self._context.send(self.id, Cancel(loan.id, units))
+
+    def recall(self, job: Job) -> None:
+        if self.present and not self._recalled:
+            self._recalled = True
+            self._context.send(self.id, Recall(job.id))
+
+    def update(self, job: Job) -> None:
+        # A machine has no use for the outlook until its next lease.
+        if job.id in self.told and (self.want.grid or self.told[job.id][0] is not job.offer):
+            self._tell(job)
+
+    def close(self, job: Job) -> None:
+        if self.told.pop(job.id, None):
+            self._context.send(self.id, Close(job.id))
+
+    def _tell(self, job: Job) -> None:
+        offer, outlook = self.told.get(job.id) or (None, Outlook(job.id))
+        if offer is not job.offer:
+            self._context.send(self.id, job.offer)
+        if outlook != job.outlook:
+            self._context.send(self.id, job.outlook)
+        self.told[job.id] = job.offer, job.outlook

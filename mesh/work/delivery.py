@@ -1,0 +1,136 @@
+"""What a node does with results, whether from a borrower or from its own slots.
+
+Every node on the way applies one rule: a result that passed ends its unit, and one that did not
+ends the attempt that it names. Copies elsewhere are cancelled. The batch then goes into the ledger
+if this is its origin, and into the outbox if not.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from protocol import limits
+from protocol.errors import Violation
+from protocol.identity import NodeId
+from protocol.messages import Ack, Results
+from protocol.ranges import NONE, Ranges
+from protocol.results import Batch, Receipt, Result
+
+from ..context import Context
+from ..effects import Send
+from ..events import Ran
+from ..rows import ParcelRow
+from ..tree.trust import ancestry, related
+from .books import Books
+from .borrowers import Borrower
+from .entries import Debt, Job
+from .ledger import Ledger
+from .outbox import Outbox
+from .pool import Pool
+
+
+class Delivery:
+    def __init__(
+        self, context: Context, books: Books, pool: Pool, ledger: Ledger, outbox: Outbox
+    ) -> None:
+        self._context = context
+        self._books = books
+        self._slots = pool.own
+        self._ledger = ledger
+        self._outbox = outbox
+
+    def on_ran(self, ran: Ran) -> None:
+        context = self._context
+        debt = self._slots.runs[ran.run].loan.debt
+        job, origin = debt.job, debt.job.manifest.origin
+        for results in _batches(ran.results):
+            if self._books.jobs.get(job.id) is not job:
+                break
+            speed = context.settings.speed
+            batch = Batch(context.serial(), job.id, origin, debt.attempt, speed, results)
+            settled = self._settle(job, batch, self._slots)
+            if settled and job.lender is None:
+                self._ledger.accept(context.me, batch, settled)
+            elif settled:
+                route = tuple(ancestry(origin, job.offer.lineage)[1:])
+                message = Results(context.sign(batch), context.lineage, route)
+                self._outbox.add(ParcelRow(message, None, context.now))
+        self._slots.on_ran(ran)
+
+    def on_results(self, source: Borrower, message: Results) -> None:
+        context, batch, executor = self._context, message.batch.record, message.batch.signer
+        job = self._books.jobs.get(batch.job)
+        if job is not None and job.manifest.origin != batch.origin:
+            raise Violation("a batch names the wrong origin for its job")
+        if len(message.batch.body) > 2 * limits.BATCH:
+            raise Violation("a batch of results is too large")
+        if batch.origin != context.me:
+            self._outbox.check_room(source.id)
+            if job is not None:
+                self._settle(job, batch, source)
+            self._outbox.add(ParcelRow(message, source.id, context.now))
+            return
+
+        refusal = None
+        if job is not None:
+            refusal = self._refusal(job, executor, message)
+            if refusal is not None:
+                context.warn(f"refused results for job {job.id}: {refusal}")
+                for loan, units in job.loans_of({r.unit: None for r in batch.results}).items():
+                    if loan.borrower is source:
+                        source.withdraw(loan, units)
+                        self._books.take_back(loan, units)
+            elif settled := self._settle(job, batch, source):
+                self._ledger.accept(executor, batch, settled)
+        receipt = context.sign(Receipt(executor, batch.id, refusal))
+        context.do_when_durable(Send(source.id, Ack(receipt)))
+
+    def _refusal(self, job: Job, executor: NodeId, message: Results) -> str | None:
+        context = self._context
+        # A result may be days on its way, so its grants need only have held during the job.
+        when = min(job.manifest.submitted, context.wall)
+        if not related(executor, message.lineage, context.me, context.lineage, when):
+            return "no chain of grants leads from the origin to their executor"
+        return None
+
+    def _settle(self, job: Job, batch: Batch, source: Borrower) -> dict[Debt, Ranges]:
+        """Take the batch's units off the books, and say which debts held them."""
+        results = {result.unit: result for result in batch.results}
+        units = Ranges.of(results)
+        failed = Ranges.of(unit for unit, result in results.items() if not result.passed)
+        settled: dict[Debt, Ranges] = {}
+
+        def ended(debt: Debt, held: Ranges) -> Ranges:
+            if debt.attempt > batch.attempt:
+                held -= failed
+            if held:
+                settled[debt] = settled.get(debt, NONE) | held
+            return held
+
+        loans = job.loans_of(results)
+        copied = sum(map(len, loans.values())) > len(units)
+        for loan, held in loans.items():
+            units -= held
+            if not (held := ended(loan.debt, held)):
+                continue
+            if loan.borrower is source:
+                source.track.deliver(len(held), self._context.now - loan.lent_at)
+            # A grid may hold a unit twice, and only it knows which of the two has ended.
+            if loan.borrower is not source or (copied and source.want.grid):
+                loan.borrower.withdraw(loan, held)
+            self._books.release(loan, held)
+        if units:  # late, for units that had been given up for lost
+            for debt in list(job.ready.values()):
+                if held := ended(debt, units & debt.waiting):
+                    self._books.set_waiting(debt, debt.waiting - held)
+        return settled
+
+
+def _batches(results: Sequence[Result]) -> Iterator[tuple[Result, ...]]:
+    start = size = 0
+    for index, result in enumerate(results):
+        more = result.wire_size()
+        if index > start and size + more > limits.BATCH:
+            yield tuple(results[start:index])
+            start, size = index, 0
+        size += more
+    if results:
+        yield tuple(results[start:])

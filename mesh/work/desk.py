@@ -1,0 +1,120 @@
+"""The parts of the work, put together: restoring them, and what follows every event."""
+
+from collections.abc import Sequence
+
+from protocol.adverts import Resources
+from protocol.identity import NodeId
+from protocol.manifests import job_id
+from protocol.messages import Outlook, Results, Want
+
+from ..context import Context
+from ..events import Equipped
+from ..rows import ChildRow, DebtRow, JobRow, LedgerRow, LoanRow, ParcelRow, Row
+from .books import Books
+from .borrowing import Borrowing
+from .delivery import Delivery
+from .entries import Debt, Loan
+from .ledger import Ledger
+from .lending import Lending
+from .outbox import Outbox
+from .placement import Placement
+from .pool import Pool
+from .review import Review
+
+
+class Desk:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        estimator = context.settings.estimator()
+        planner = estimator.planner
+        self.books = books = Books(context)
+        self.pool = pool = Pool(context, books, estimator)
+        self.placement = placement = Placement(context, books, pool, planner)
+        self.borrowing = Borrowing(context, books, pool, placement, planner)
+        self.lending = Lending(context, books, pool, placement, self.borrowing, planner)
+        self.ledger = Ledger(context, books, pool, placement)
+        self.outbox = Outbox(context, pool, placement, self.borrowing.lenders)
+        self.delivery = Delivery(context, books, pool, self.ledger, self.outbox)
+        self.review = Review(context, books, pool, placement, self.ledger, planner)
+
+    def restore(self, rows: Sequence[Row]) -> None:
+        """Rebuild the books. Every link is down, and what ran in our own slots is lost."""
+        books, pool = self.books, self.pool
+        pool.own.track.since = self._context.now
+        for row in sorted(rows, key=lambda row: _RESTORE_ORDER.get(type(row), 0)):
+            match row:
+                case ChildRow():
+                    child = self.lending.enrol(row.id, trusted=row.role == "member")
+                    child.want = Want(row.slots, slots=row.slots)
+                case JobRow():
+                    name = job_id(row.offer.manifest.signer, row.offer.manifest.record.nonce)
+                    job = books.open(name, row.offer, row.lender, row.rank)
+                    pool.saw_deadline(job.manifest.deadline)
+                case DebtRow():
+                    job = books.jobs[row.job]
+                    debt = Debt(job, row.id, row.attempt, row.due, row.errors, row.copy)
+                    job.debts[row.id] = debt
+                    if row.waiting:
+                        books.set_waiting(debt, row.waiting)
+                    books.changed[debt] = None
+                case LoanRow():
+                    debt = books.jobs[row.job].debts[row.debt]
+                    borrower = pool.neighbours.get(row.borrower, pool.own)
+                    loan = Loan(row.id, debt, borrower, row.units, row.lent_at, row.due, row.copy)
+                    books.enter(loan)
+                    self.placement.watch(loan)
+                case LedgerRow():
+                    self.ledger.resume(books.jobs[row.job], row.tally)
+                case ParcelRow():
+                    self.outbox.add(row)
+        for loan in list(pool.own.loans.values()):
+            books.take_back(loan, loan.units)
+        for child in pool.neighbours.values():
+            self.lending.start_term(child)
+        self.vet_all()
+
+    def equip(self, equipped: Equipped) -> None:
+        self.borrowing.open = equipped.has_room
+        self.pool.own.equip(equipped.resources if equipped.has_room else Resources())
+
+    def stop(self) -> None:
+        """Give up what is in our slots; it goes back with all else that is waiting."""
+        self.equip(Equipped(Resources(), has_room=False))
+        own = self.pool.own
+        for loan in list(own.loans.values()):
+            own.withdraw(loan, loan.units)
+            self.books.take_back(loan, loan.units)
+        self.settle()
+
+    def vet_all(self) -> None:
+        """Our lineage or the wall clock has changed, and with it whose jobs may run where."""
+        for job in self.books.jobs.values():
+            if job.lender is None:
+                self.ledger.renew(job)
+            else:
+                self.borrowing.vet(job)
+
+    def lender_up(self, peer: NodeId) -> None:
+        self.borrowing.link_up(peer, self.outbox.unsent())
+
+    def lender_down(self, peer: NodeId) -> None:
+        self.borrowing.link_down(peer)
+        self.outbox.link_down()
+
+    def on_outlook(self, peer: NodeId, outlook: Outlook) -> None:
+        self.borrowing.on_outlook(peer, outlook)
+        self.review.review(self.books.jobs[outlook.job])
+
+    def on_results(self, peer: NodeId, results: Results) -> None:
+        self.delivery.on_results(self.lending.present(peer), results)
+
+    def settle(self) -> None:
+        """Lend what can be lent, then tell lenders and the disk what has changed."""
+        self.placement.place()
+        self.borrowing.report()
+        self.outbox.flush()
+        self.review.follow()
+        self.books.write_debts()
+
+
+_RESTORE_ORDER: dict[type, int] = {JobRow: 1, DebtRow: 2, LoanRow: 3, LedgerRow: 4}

@@ -1,0 +1,94 @@
+"""What a node owes and what it has lent.
+
+A *debt* is a set of units that this node must see finished: a lease that it borrowed or, at the
+origin, the units on a given attempt. A *loan* is a part of a debt that a borrower holds. Each unit
+of a debt is in one of three states:
+
+    waiting    in no loan
+    live       in a loan that is expected back
+    overdue    only in loans that are not
+
+A loan stays in the books until its units are finished or given back, however late it is, so a late
+result still counts and a needless copy can still be cancelled. A relay reports overdue units to
+its lender; only the origin lends them a second time.
+
+Waiting units are ranges and cost no memory. Only units that are out are indexed one by one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from protocol.fields import JobId
+from protocol.identity import NodeId
+from protocol.manifests import Manifest
+from protocol.messages import Offer, Outlook
+from protocol.ranges import NONE, Ranges
+
+if TYPE_CHECKING:
+    from .borrowers import Borrower
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    id: JobId
+    offer: Offer
+    outlook: Outlook
+    lender: NodeId | None  # None at the origin
+    rank: int  # in order of arrival
+    refusal: str | None = None  # why nothing here or below may run it
+    debts: dict[str, Debt] = field(default_factory=dict)
+    ready: dict[str, Debt] = field(default_factory=dict)  # the debts with units to lend
+    out: dict[int, tuple[Loan, ...]] = field(default_factory=dict)
+    waiting: int = 0
+    live: int = 0  # a unit in two live loans counts twice
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.offer.manifest.record
+
+    def loans(self) -> list[Loan]:
+        return [loan for debt in self.debts.values() for loan in debt.loans]
+
+    def loans_of(self, units: Iterable[int]) -> dict[Loan, Ranges]:
+        """The loans that hold any of `units`, each with those that it holds."""
+        found: dict[Loan, list[int]] = {}
+        for unit in units:
+            for loan in self.out.get(unit, ()):
+                found.setdefault(loan, []).append(unit)
+        return {loan: Ranges.of(held) for loan, held in found.items()}
+
+
+@dataclass(slots=True, eq=False)
+class Debt:
+    job: Job
+    id: str
+    attempt: int
+    due: float | None = None
+    errors: int = 0  # that its units have had so far; known at the origin only
+    copy: bool = False
+    waiting: Ranges = NONE
+    overdue: dict[int, None] = field(default_factory=dict)  # oldest first
+    loans: dict[Loan, None] = field(default_factory=dict)
+
+    def units(self) -> Ranges:
+        return self.waiting | Ranges.of(unit for loan in self.loans for unit in loan.units)
+
+
+@dataclass(slots=True, eq=False)
+class Loan:
+    id: str
+    debt: Debt
+    borrower: Borrower
+    units: Ranges
+    lent_at: float
+    due: float | None
+    copy: bool
+    doubted: Ranges = NONE  # overdue by the borrower's word
+    written_off: bool = False  # overdue, all of it, by our own judgement
+
+    @property
+    def live(self) -> Ranges:
+        return NONE if self.written_off else self.units - self.doubted

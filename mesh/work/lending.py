@@ -1,0 +1,148 @@
+"""A lender's side of a link: what its borrowers say, and what their silence means.
+
+While a link is up its loans stand. When it drops they stand for a term, and are then overdue. On
+reconnecting the borrower lists what it holds, and whatever either end missed is made good. So no
+message needs an acknowledgement of its own, and each is harmless twice.
+"""
+
+from functools import partial
+
+from protocol.errors import Violation
+from protocol.identity import NodeId
+from protocol.messages import Cancel, Close, Holding, Overdue, Return, Want
+from protocol.ranges import NONE, Ranges
+
+from ..context import Context
+from ..estimators import Planner
+from .books import Books
+from .borrowers import Neighbour
+from .borrowing import Borrowing
+from .placement import Placement
+from .pool import Pool
+
+
+class Lending:
+    def __init__(
+        self,
+        context: Context,
+        books: Books,
+        pool: Pool,
+        placement: Placement,
+        borrowing: Borrowing,
+        planner: Planner,
+    ) -> None:
+        self._context = context
+        self._books = books
+        self._pool = pool
+        self._placement = placement
+        self._borrowing = borrowing
+        self._planner = planner
+
+    def enrol(self, peer: NodeId, trusted: bool) -> Neighbour:
+        neighbours = self._pool.neighbours
+        if peer not in neighbours:
+            neighbours[peer] = Neighbour(self._context, peer, trusted)
+        neighbours[peer].trusted = trusted
+        self._books.stirred[neighbours[peer]] = None
+        return neighbours[peer]
+
+    def dismiss(self, peer: NodeId) -> None:
+        """An absent borrower will not be back."""
+        borrower = self._pool.neighbours.pop(peer)
+        for loan in list(borrower.loans.values()):
+            self._books.take_back(loan, loan.units)
+        self._books.stirred[borrower] = None
+
+    def present(self, peer: NodeId) -> Neighbour:
+        borrower = self._pool.neighbours.get(peer)
+        if borrower is None or not borrower.present:
+            raise Violation("a borrower must first say what it holds")
+        return borrower
+
+    def on_holding(self, peer: NodeId, holding: Holding) -> None:
+        context, books = self._context, self._books
+        borrower = self._pool.neighbours[peer]
+        if borrower.present:
+            raise Violation("a borrower says what it holds once on each connection")
+        track = borrower.track
+        if track.departures:
+            track.time_absent += context.now - track.since
+        track.since = context.now
+        borrower.present = True
+        context.agenda.cancel(("term", borrower))
+        # It asks for nothing until its next `Want`.
+        self._set_want(borrower, Want(grid=borrower.want.grid))
+
+        reported = {}
+        for name, leases in holding.jobs.items():
+            job = books.jobs.get(name)
+            if job is None:
+                context.send(peer, Close(name))
+                continue
+            borrower.told[name] = None, None
+            self._placement.knows(borrower, job)
+            borrower.update(job)
+            for held in leases:
+                loan = borrower.loans.get(held.lease)
+                if loan is not None and loan.debt.job is job:
+                    reported[loan] = held
+                if unneeded := held.units - (loan.units if loan in reported else NONE):
+                    context.send(peer, Cancel(held.lease, unneeded))
+
+        finished: dict[tuple[str, int], Ranges] = {}
+        for unsent in holding.finished:
+            key = unsent.job, unsent.attempt
+            finished[key] = finished.get(key, NONE) | unsent.units
+        for loan in list(borrower.loans.values()):
+            report = reported.get(loan)
+            lost = loan.units - finished.get((loan.debt.job.id, loan.debt.attempt), NONE)
+            books.take_back(loan, lost - report.units if report else lost)
+            if loan.units:
+                late = loan.due is not None and loan.due <= context.now
+                books.judge(loan, late, report.overdue if report else NONE)
+
+    def on_want(self, peer: NodeId, want: Want) -> None:
+        self._set_want(self.present(peer), want)
+
+    def on_overdue(self, peer: NodeId, overdue: Overdue) -> None:
+        if loan := self.present(peer).loans.get(overdue.lease):
+            self._books.judge(loan, loan.written_off, overdue.units)
+
+    def on_return(self, peer: NodeId, given: Return) -> None:
+        if loan := self.present(peer).loans.get(given.lease):
+            self._books.take_back(loan, given.units)
+            if given.late:
+                self._borrowing.hand_back(loan.debt, loan.debt.waiting & given.units, late=True)
+
+    def link_down(self, peer: NodeId) -> None:
+        borrower = self._pool.neighbours.get(peer)
+        if borrower is None or not borrower.present:
+            return
+        track = borrower.track
+        track.time_present += self._context.now - track.since
+        track.departures += 1
+        track.since = self._context.now
+        borrower.present = False
+        borrower.told.clear()
+        self._books.stirred[borrower] = None
+        self.start_term(borrower)
+
+    def start_term(self, borrower: Neighbour) -> None:
+        if borrower.loans:
+            lapse = partial(self._lapse, borrower)
+            self._context.after(self._planner.term, ("term", borrower), lapse)
+
+    def _lapse(self, borrower: Neighbour) -> None:
+        for loan in borrower.loans.values():
+            if loan.due is None or not self._planner.waits_for_deadline:
+                self._books.judge(loan, True)
+
+    def _set_want(self, borrower: Neighbour, want: Want) -> None:
+        # How its loans count depends on whether it is a grid.
+        loans = borrower.loans.values() if want.grid != borrower.want.grid else ()
+        for loan in loans:
+            borrower.account.add(loan.debt.job.id, -borrower.burden(loan))
+        borrower.on_want(want)
+        for loan in loans:
+            borrower.account.add(loan.debt.job.id, borrower.burden(loan))
+        self._books.stirred[borrower] = None

@@ -1,0 +1,109 @@
+"""Looking ahead: a few times in each unit's run, a grid asks its planner how a job is going.
+
+The origin turns the answer into the job's outlook, which goes down to every grid that has the job.
+Each grid then judges the loans to its own machines, since only it has watched them.
+"""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..context import Context
+from ..estimators import Planner, Verdict
+from .books import Books
+from .entries import Job
+from .ledger import Ledger
+from .placement import Placement
+from .pool import Pool
+
+SHORTEST_INTERVAL = 0.5
+REVIEWS_PER_UNIT = 8
+DRIFT = 1.2  # a figure of the outlook goes out again once it has changed by this factor
+
+
+class Review:
+    def __init__(
+        self,
+        context: Context,
+        books: Books,
+        pool: Pool,
+        placement: Placement,
+        ledger: Ledger,
+        planner: Planner,
+    ) -> None:
+        self._context = context
+        self._books = books
+        self._pool = pool
+        self._placement = placement
+        self._ledger = ledger
+        self._planner = planner
+        self._stirred_at: dict[Job, float] = {}
+
+    def follow(self) -> None:
+        """Keep the jobs that the event in hand has touched under review."""
+        if not self._planner.reviews or not self._pool.neighbours:
+            return
+        for debt in (*self._books.changed, *self._books.restated):
+            job = debt.job
+            if self._books.jobs.get(job.id) is not job:
+                self._stirred_at.pop(job, None)
+                self._context.agenda.cancel(("review", job))
+                continue
+            now = self._context.now
+            # After a long quiet the next review is far off.
+            dozing = now - self._stirred_at.get(job, now) > REVIEWS_PER_UNIT * self._interval(job)
+            self._stirred_at[job] = now
+            if dozing or ("review", job) not in self._context.agenda:
+                self._schedule(job)
+
+    def review(self, job: Job) -> None:
+        if not self._planner.reviews or not self._pool.neighbours:
+            return
+        if job.lender is None:
+            self._look_out(job)
+        for loan in job.loans():
+            if loan.borrower.want.grid or (loan.due is not None and loan.due <= self._context.now):
+                continue
+            verdict = self._planner.verdict(loan, self._pool)
+            if verdict is Verdict.WITHDRAW:
+                loan.borrower.withdraw(loan, loan.units)
+                self._books.take_back(loan, loan.units)
+            elif verdict is Verdict.DOUBT and not loan.written_off:
+                self._books.judge(loan, True)
+            elif verdict is Verdict.EXPECT and loan.written_off and loan.borrower.present:
+                self._books.judge(loan, False)
+        if job.outlook.tail and not job.ready and self._pool.any_hungry():
+            for borrower in self._placement.holders(job):
+                if borrower.account.held.get(job.id, 0) > borrower.want.units:
+                    borrower.recall(job)
+
+    def _look_out(self, job: Job) -> None:
+        work, was = self._ledger.pages[job.id].work, job.outlook
+        horizon = None if work is None else self._planner.horizon(job, work, self._pool)
+        tail = not job.waiting
+        if _drifted(was.work, work) or _drifted(was.horizon, horizon) or tail != was.tail:
+            job.outlook = replace(was, work=work, horizon=horizon, tail=tail)
+            self._placement.update(job)
+
+    def _interval(self, job: Job) -> float:
+        pool = self._pool
+        seconds = (job.outlook.work or 0) * pool.slots / pool.power if pool.power else 0
+        return max(SHORTEST_INTERVAL, seconds / REVIEWS_PER_UNIT)
+
+    def _schedule(self, job: Job) -> None:
+        quiet = self._context.now - self._stirred_at[job]
+        interval = max(self._interval(job), quiet / REVIEWS_PER_UNIT)
+        self._context.after(interval, ("review", job), partial(self._recur, job))
+
+    def _recur(self, job: Job) -> None:
+        if self._books.jobs.get(job.id) is job and job.debts:
+            self.review(job)
+            self._schedule(job)
+        else:
+            del self._stirred_at[job]
+
+
+def _drifted(old: float | None, new: float | None) -> bool:
+    if old is None or new is None:
+        return old != new
+    return max(old, new) > DRIFT * min(old, new)
