@@ -106,7 +106,7 @@ def _check(name: str, written: Mapping[str, Any], folder: Path) -> Scenario:
     return Scenario(name, keys, places, written, folder)
 
 
-def _decode(folder: Path, kind: type, written: object) -> object:
+def _decode(folder: Path, kind: Any, written: object) -> object:
     try:
         if issubclass(kind, Number):
             return kind.parse(written)

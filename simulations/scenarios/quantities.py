@@ -35,9 +35,14 @@ class Size(Number):
     _from_text = staticmethod(parse_size)
 
 
+def unit_for(seconds: float) -> tuple[str, float]:
+    """The name and size of the unit in which a duration reads best."""
+    for unit, size in ("h", HOUR), ("min", MINUTE):
+        if seconds >= 2 * size:
+            return unit, size
+    return "s", 1.0
+
+
 def spell(seconds: float) -> str:
-    """A duration in the unit that suits it."""
-    for unit, size in ("d", DAY), ("h", HOUR), ("min", MINUTE):
-        if abs(seconds) >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.1f} s"
+    unit, size = unit_for(seconds)
+    return f"{seconds / size:,.1f} {unit}"

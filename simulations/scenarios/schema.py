@@ -40,7 +40,7 @@ class Workload(Data[list[Logged]]):
     pass
 
 
-class Graph(Data["nx.Graph[str]"]):
+class Graph(Data[nx.Graph]):  # type: ignore[type-arg]
     pass
 
 

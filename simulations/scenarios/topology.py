@@ -29,7 +29,7 @@ def read_graphml(path: Path) -> "nx.Graph[str]":
         graph: nx.Graph[str] = nx.Graph(nx.read_graphml(path))
     except (OSError, ParseError, nx.NetworkXError, LookupError, ValueError) as error:
         raise Refused(f"{path} cannot be read as GraphML: {error}. Export it again.") from None
-    labels = {node: str(label) for node, label in graph.nodes(data="label") if label}
+    labels = {node: str(data["label"]) for node, data in graph.nodes.items() if data.get("label")}
     return nx.relabel_nodes(graph, labels) if len(set(labels.values())) == len(graph) else graph
 
 
@@ -68,8 +68,9 @@ def _grids(keys: Keys) -> dict[str, tuple[str, Place]]:
         for place in [Place(grid.name, grid.parent, grid), *below]:
             if place.name in grids:
                 raise WrongKey(f"{table}.name", f"two grids are named {place.name!r}; rename one")
-            if "/" in place.name:
-                raise WrongKey(f"{table}.name", f"{place.name!r} has a slash, which marks a host")
+            if "/" in place.name or not place.name.isprintable():
+                cause = f"{place.name!r} has a slash or a control character; rename it"
+                raise WrongKey(f"{table}.name", cause)
             grids[place.name] = table, place
     return grids
 

@@ -1,0 +1,136 @@
+"""Faults at random moments, each of which ends by itself, and all by the scenario's `until`."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from mesh.effects import Accepted, Effects, Opened, Reopened, Tallied
+from mesh.events import CancelJob, Equipped, Retry, Stopping
+from mesh.rows import Tally
+from protocol.errors import Refused
+from protocol.fields import JobId
+from protocol.manifests import Manifest
+from protocol.ranges import NONE, Ranges
+
+from ..chance import stream
+from ..scenarios import schema
+from ..scenarios.quantities import DAY, HOUR, MINUTE
+from .body import Body
+from .observer import Observer
+
+if TYPE_CHECKING:
+    from .simulation import Simulation
+
+_JUMPS = (MINUTE, HOUR, 2 * DAY, 40 * DAY)  # the last outlives every grant and manifest
+
+
+class Faults(Observer):
+    """It has a method for each key of `schema.FAULTS`, which is given a node that is up."""
+
+    def __init__(self, simulation: "Simulation", rates: schema.Faults) -> None:
+        self._simulation = simulation
+        self._clock = simulation.clock
+        self._rates = rates
+        self._random = stream(simulation.world.seed, "faults")
+        self._bodies = list(simulation.bodies.values())
+        self._grids = [body for body in self._bodies if body.node.is_grid]
+        self.struck = dict.fromkeys(schema.FAULTS, 0)
+        # What a user can read in the origins' histories
+        self._manifests: dict[JobId, Manifest] = {}
+        self._tallies: dict[JobId, Tally] = {}
+        self._failed: dict[JobId, Ranges] = {}
+        simulation.observers.add(self)
+        for kind in schema.FAULTS:
+            if getattr(rates, kind):
+                self._plan(kind, 0)
+
+    def committed(self, body: Body, effects: Effects) -> None:
+        for entry in effects.history:
+            match entry:
+                case Opened(job, manifest):
+                    self._manifests[job] = manifest
+                case Tallied(job, tally):
+                    self._tallies[job] = tally
+                case Accepted(job, results=results):
+                    if failed := Ranges.of(r.unit for r in results if not r.passed):
+                        self._failed[job] = self._failed.get(job, NONE) | failed
+                case Reopened(job, units):
+                    self._failed[job] -= units
+
+    def _plan(self, kind: str, since: float) -> None:
+        time = since + self._random.expovariate(1 / getattr(self._rates, kind))
+        if time < self._rates.until:
+            self._clock.at(time, self._strike, kind)
+
+    def _strike(self, kind: str) -> None:
+        self._plan(kind, self._clock.now)
+        # Grids are few, but most rules are theirs.
+        body = self._random.choice(self._random.choice([self._bodies, self._grids]))
+        if body.is_up:
+            self.struck[kind] += 1
+            getattr(self, kind)(body)
+
+    def _lasting(self) -> float:
+        lasting = self._rates.lasting.at(self._random.random() or 0.5)
+        return max(0.0, min(lasting, self._rates.until - self._clock.now))
+
+    def crash(self, body: Body) -> None:
+        if self._random.random() < 0.5:  # the machine went, and what it had queued to send
+            for end in list(body.port.ends):
+                end.sever("it was reset")
+        body.crash()
+        self._clock.after(self._lasting(), body.when_awake, self._simulation.reboot, body)
+
+    def restart(self, body: Body) -> None:
+        def exit_once_committed() -> None:
+            if body.is_dirty:
+                body.later(0.1, exit_once_committed)
+            else:
+                self.crash(body)
+
+        body.tell(Stopping())
+        exit_once_committed()
+
+    def drop(self, body: Body) -> None:
+        if body.port.ends:
+            end = self._random.choice(list(body.port.ends))
+            body.report(f"lost its link to {end.other.port.body.node.name}")
+            end.sever("it was reset")
+
+    def partition(self, body: Body) -> None:
+        if self._random.random() < 0.5:
+            side = [other for other in self._bodies if body.node in other.node.lineage()]
+        else:
+            side = [other for other in self._bodies if self._random.random() < 0.5]
+        self._simulation.network.partition(side, self._lasting())
+
+    def sleep(self, body: Body) -> None:
+        body.sleep()
+        self._clock.after(self._lasting(), body.wake)
+
+    def clock_jump(self, body: Body) -> None:
+        seconds = self._random.choice(_JUMPS) * self._random.choice([-1, 1])
+        body.step_clock(seconds)
+        self._clock.after(self._lasting(), body.step_clock, -seconds)
+
+    def full_disk(self, body: Body) -> None:
+        body.tell(Equipped(body.settings.resources, has_room=False))
+        body.later(self._lasting(), body.tell, Equipped(body.settings.resources))
+
+    def broken_run(self, body: Body) -> None:
+        if body.slots.runs:
+            body.slots.stop(self._random.choice(list(body.slots.runs)), "its sandbox broke")
+
+    def cancel(self, body: Body) -> None:
+        if job := self._job_at(body):
+            with suppress(Refused):  # it has ended
+                body.tell(CancelJob(job))
+
+    def retry(self, body: Body) -> None:
+        job = self._job_at(body)
+        if job and self._failed.get(job) and not body.is_dirty:
+            with suppress(Refused):  # it was cancelled
+                body.tell(Retry(self._manifests[job], self._tallies[job], self._failed[job]))
+
+    def _job_at(self, body: Body) -> JobId | None:
+        jobs = [job for job, manifest in self._manifests.items() if manifest.origin == body.id]
+        return self._random.choice(jobs) if jobs else None

@@ -1,0 +1,50 @@
+"""How measures, checkers and the journal watch a run."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from mesh.effects import Action, Effects
+from mesh.events import Event
+
+if TYPE_CHECKING:
+    from .body import Body
+    from .slots import Attempt
+
+
+class Observer:
+    def told(self, body: "Body", event: Event) -> None:
+        """The mesh is about to handle an event."""
+
+    def committed(self, body: "Body", effects: Effects) -> None:
+        """Their writes and history are on disk."""
+
+    def performed(self, body: "Body", action: Action) -> None:
+        """The body does what the mesh asked."""
+
+    def began(self, body: "Body", attempt: "Attempt") -> None:
+        """A slot takes up a unit."""
+
+    def ended(self, body: "Body", attempt: "Attempt") -> None:
+        """An attempt is over, with a result or without."""
+
+    def suffered(self, body: "Body", what: str) -> None:
+        """Something befell the machine, such as sleep or a crash."""
+
+
+class Observers:
+    """For each hook, the observers that use it: the hooks lie on the path of every event."""
+
+    def __init__(self, observers: Iterable[Observer] = ()) -> None:
+        self.told: list[Callable[[Body, Event], None]] = []
+        self.committed: list[Callable[[Body, Effects], None]] = []
+        self.performed: list[Callable[[Body, Action], None]] = []
+        self.began: list[Callable[[Body, Attempt], None]] = []
+        self.ended: list[Callable[[Body, Attempt], None]] = []
+        self.suffered: list[Callable[[Body, str], None]] = []
+        for observer in observers:
+            self.add(observer)
+
+    def add(self, observer: Observer) -> None:
+        for hook, calls in vars(self).items():
+            if getattr(type(observer), hook) is not getattr(Observer, hook):
+                calls.append(getattr(observer, hook))

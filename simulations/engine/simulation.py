@@ -1,0 +1,195 @@
+"""A world set in motion: its nodes link up, warm up, and then take its jobs as they arrive."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+
+from mesh import Mesh, Settings
+from mesh.effects import Action, Effects, Joined, Opened, Tallied
+from mesh.estimators import Estimator
+from mesh.events import Invite, Join, Submit
+from mesh.rows import Row
+from protocol import limits
+from protocol.adverts import Resources
+from protocol.errors import Refused
+from protocol.fields import JobId
+from protocol.identity import Signer
+from protocol.manifests import Manifest, job_id
+from protocol.recipes import Numbers, Recipe
+from protocol.tickets import SECRET_SIZE, Ticket
+
+from ..chance import digest
+from ..scenarios.absences import Period
+from ..scenarios.quantities import HOUR, MINUTE
+from ..scenarios.world import Arrival, Node, World
+from .body import Body
+from .clock import Clock
+from .faults import Faults
+from .network import Network
+from .observer import Observer, Observers
+
+Rules = Callable[[Signer, Settings, Iterable[Row], int], Mesh]
+
+_LINKING = HOUR  # for the whole tree to form, before the warm-up
+
+
+class Simulation(Observer):
+    """It also plays the users, who submit each job until its origin has committed it."""
+
+    def __init__(
+        self, world: World, estimator: Callable[[], Estimator], rules: Rules = Mesh
+    ) -> None:
+        self.world = world
+        self.rules = rules
+        self.clock = Clock(-world.keys.warmup - _LINKING)
+        self.network = Network(self.clock, as_bytes=world.keys.real_keys)
+        self.observers = Observers([self])
+        self.bodies = {
+            node: Body(self, node, _settings(node, estimator)) for node in world.nodes.values()
+        }
+        self.network.bodies = {body.id: body for body in self.bodies.values()}
+        self.jobs: dict[JobId, Arrival] = {}
+        self.unfinished: dict[JobId, None] = {}
+        self.faults = Faults(self, world.keys.faults) if world.keys.faults else None
+        self._joining: dict[Body, None] = {}
+        self._absent: dict[Body, None] = {}
+        self._resting = False
+        self._submitting: dict[Body, dict[JobId, Manifest]] = defaultdict(dict)
+
+    def run(self) -> None:
+        """Until every job has ended, or to the scenario's limit."""
+        with _rare_collections():
+            self._link_up()
+            for node, body in self.bodies.items():
+                self._plan_absence(body, self.world.absences(node))
+            for number, job in enumerate(self.world.jobs):
+                self._plan_job(job, nonce=digest(16, self.world.seed, "job", number))
+            self.clock.run(self.world.keys.limit, self.unfinished.__len__)
+
+    def outlast_faults(self) -> None:
+        """Go on until the faults have stopped, and any job that a user retried has ended again."""
+        keys = self.world.keys
+        if keys.faults:
+            self.clock.run(min(keys.faults.until + MINUTE, keys.limit))
+            self.clock.run(keys.limit, self.unfinished.__len__)
+
+    def rest(self, seconds: float) -> None:
+        """Bring back every machine, even those that left for good, and let time pass."""
+        self._resting = True
+        for body in list(self._absent):
+            self._return(body, iter(()))
+        self.clock.run(self.clock.now + seconds)
+
+    def reboot(self, body: Body) -> None:
+        body.boot()
+        body.port.reconsider()
+        for manifest in list(self._submitting[body].values()):
+            body.tell(Submit(manifest))
+
+    def _link_up(self) -> None:
+        """Level by level, as administrators would, with a ticket for each parent and role."""
+        for body in self.bodies.values():
+            body.boot()
+        children = [node for node in self.bodies if node.parent]
+        for _, level in groupby(sorted(children, key=_depth), _depth):
+            families = defaultdict(list)
+            for node in level:
+                assert node.parent
+                families[node.parent, node.machine.role].append(self.bodies[node])
+            for (node, role), family in families.items():
+                parent, secret = self.bodies[node], digest(SECRET_SIZE, node.seed, role)
+                parent.tell(Invite(secret, role, uses=len(family)))
+                ticket = Ticket(bytes.fromhex(parent.id), secret, parent.settings.addresses)
+                for child in family:
+                    self._joining[child] = None
+                    child.tell(Join(ticket))
+            self.clock.run(-self.world.keys.warmup, self._joining.__len__)
+            for child in self._joining:
+                raise _cannot_join(child, "It had no answer.")
+
+    def _plan_absence(self, body: Body, absences: Iterator[Period]) -> None:
+        if period := next(absences, None):
+            self.clock.at(period[0], self._leave, body, period[1], absences)
+
+    def _leave(self, body: Body, until: float, absences: Iterator[Period]) -> None:
+        if not self._resting:
+            self._absent[body] = None
+            body.sleep()
+            self.clock.at(until, self._return, body, absences)
+
+    def _return(self, body: Body, absences: Iterator[Period]) -> None:
+        if body in self._absent:
+            del self._absent[body]
+            body.wake()
+            self._plan_absence(body, absences)
+
+    def _plan_job(self, job: Arrival, nonce: bytes) -> None:
+        origin, units = self.bodies[job.origin], len(job.gflop)
+        manifest = Manifest(
+            origin=origin.id,
+            nonce=nonce,
+            submitted=0,
+            expires=0,
+            units=units,
+            recipe=Recipe(command=(b"simulated",), sources=(Numbers(1, units),)),
+            deadline=None if job.deadline is None else float(job.deadline),
+            retries=job.retries,
+        )
+        name = job_id(origin.id, nonce)
+        self.jobs[name] = job
+        self.unfinished[name] = None
+        self.clock.at(job.at, origin.when_awake, self._submit, origin, name, manifest)
+
+    def _submit(self, origin: Body, job: JobId, manifest: Manifest) -> None:
+        self._submitting[origin][job] = manifest
+        origin.tell(Submit(manifest))
+
+    def performed(self, body: Body, action: Action) -> None:
+        if self._joining and isinstance(action, Joined):
+            if action.refusal:
+                raise _cannot_join(body, action.refusal)
+            del self._joining[body]
+
+    def committed(self, body: Body, effects: Effects) -> None:
+        for entry in effects.history:
+            match entry:
+                case Opened(job):
+                    self._submitting[body].pop(job, None)
+                case Tallied(job, tally) if tally.unfinished:
+                    self.unfinished[job] = None
+                case Tallied(job):
+                    self.unfinished.pop(job, None)
+
+
+def _settings(node: Node, estimator: Callable[[], Estimator]) -> Settings:
+    return Settings(
+        name=node.name[-limits.NAME :],
+        resources=Resources(slots=node.machine.slots),
+        speed=node.benchmark,
+        addresses=("simulated:1",) if node.is_grid else (),
+        estimator=estimator,
+    )
+
+
+def _depth(node: Node) -> int:
+    return len(node.lineage())
+
+
+def _cannot_join(body: Body, cause: str) -> Refused:
+    return Refused(
+        f"{body.node.name} could not join its parent. {cause} "
+        "Give it a lower latency, commit or clock_offset in the scenario."
+    )
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Events make little cyclic garbage, and each collection walks the nodes' young state."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 20, 20)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -1,0 +1,1 @@
+"""Many runs, compared: statistics, tables and the report."""

@@ -1,0 +1,35 @@
+"""Runs many simulations at once, with a progress bar."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from contextlib import nullcontext
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+T = TypeVar("T")
+
+
+def run_all(tasks: Sequence[Callable[[], T]], executor: Executor | None, progress: bool) -> list[T]:
+    """Results in the order of the tasks. With no executor, a process on each core runs them."""
+    console = Console(stderr=True)
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        disable=not (progress and (console.is_terminal or console.is_jupyter)),
+    )
+    with nullcontext(executor) if executor else ProcessPoolExecutor() as pool:
+        futures = [pool.submit(task) for task in tasks]
+        try:
+            with bar:
+                for done in bar.track(
+                    as_completed(futures), len(futures), description="Simulating"
+                ):
+                    done.result()
+        finally:
+            for future in futures:
+                future.cancel()
+    return [future.result() for future in futures]
