@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from protocol import limits
 from protocol.codec import Record
+from protocol.fields import JobId
 
 PROTOCOL = "/lendgrid/blobs/1"
 WANTS = 256  # in one request
@@ -39,7 +40,7 @@ class Want(Record, frozen=True):
 class Request(Record, frozen=True):
     """Asks for blobs on the strength of one job."""
 
-    job: Annotated[str, Meta(max_length=256)]
+    job: JobId
     wants: Annotated[tuple[Want, ...], Meta(min_length=1, max_length=WANTS)]
 
 

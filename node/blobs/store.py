@@ -133,6 +133,12 @@ class BlobStore:
         with suppress(FileNotFoundError):
             await run_sync(shutil.rmtree, self._folder(shelf))
 
+    def drop_if_empty(self, shelf: str) -> None:
+        folder = self._folder(shelf)
+        if not any(draft.parent == folder for draft in self._drafts):
+            with suppress(OSError):
+                folder.rmdir()
+
     async def sweep(self, shelf: str, keep: Collection[str], older_than: float) -> None:
         """Delete drafts, and blobs not in `keep`, that were last used `older_than` seconds ago."""
         cutoff = time.time() - older_than

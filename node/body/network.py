@@ -1,0 +1,162 @@
+"""The mesh's links: one control channel to each peer, carrying its messages."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from mesh.events import Dialled, Disconnected, Event, Received
+from node.body.conversation import Collect, Conversation
+from node.p2p import Channel, Connection, Host, LinkError, Stream
+from protocol import limits
+from protocol.codec import decode
+from protocol.errors import Violation
+from protocol.identity import NodeId, short
+from protocol.messages import (
+    CONTROL,
+    VERSION,
+    Message,
+    Preamble,
+    write_message,
+)
+
+log = logging.getLogger(__name__)
+
+
+class Network:
+    def __init__(self, tell: Callable[[Event], None], collect: Collect) -> None:
+        self._tell = tell
+        self._collect = collect
+        self._channels: dict[NodeId, Channel] = {}
+        self._dials: dict[NodeId, trio.CancelScope] = {}
+        self._running = 0
+        self._host: Host
+        self._nursery: trio.Nursery
+
+    def attach(self, host: Host, nursery: trio.Nursery) -> None:
+        self._host, self._nursery = host, nursery
+
+    def connection(self, peer: NodeId) -> Connection:
+        if peer not in self._channels:
+            raise LinkError(f"the link to {short(peer)} is down")
+        return self._channels[peer].connection
+
+    def is_current(self, connection: Connection) -> bool:
+        channel = self._channels.get(connection.peer)
+        return channel is not None and channel.connection is connection and connection.admitted
+
+    def sender(self, peer: NodeId, message: Message) -> Callable[[], None]:
+        channel = self._channels.get(peer)
+        return partial(channel.post, write_message(message)) if channel else lambda: None
+
+    def dial(self, peer: NodeId, addresses: tuple[str, ...]) -> None:
+        scope = self._dials[peer] = trio.CancelScope()
+        self._nursery.start_soon(self._dial, peer, addresses, scope)
+
+    def admit(self, peer: NodeId) -> None:
+        self._channels[peer].connection.admit()
+
+    def hang_up(self, peer: NodeId) -> None:
+        if channel := self._channels.pop(peer, None):
+            channel.finish()
+
+    def abandon(self) -> None:
+        for scope in self._dials.values():
+            scope.cancel()
+        for channel in self._channels.values():
+            channel.connection.close()
+        self._dials, self._channels = {}, {}
+
+    async def drained(self) -> None:
+        """Wait until every channel that was hung up has delivered its last words."""
+        while self._running:
+            await trio.sleep(0.01)
+
+    async def answer(self, stream: Stream) -> None:
+        """Serve an inbound control stream."""
+        connection = stream.connection
+        if connection.admitted or connection.dialled:
+            connection.close()
+            return
+        try:
+            await _agree_version(stream)
+        except (LinkError, Violation) as error:
+            log.debug("turned away %s: %s", short(connection.peer), error)
+            await stream.aclose()
+            connection.close()
+        else:
+            await self._converse(Channel(stream), known=False)
+
+    async def _dial(
+        self, peer: NodeId, addresses: tuple[str, ...], scope: trio.CancelScope
+    ) -> None:
+        stream, cause = None, "it did not answer"
+        with scope:
+            try:
+                connection = await self._host.dial(peer, addresses)
+                try:
+                    with trio.move_on_after(limits.GREETING_TIME):
+                        opened = await connection.open_stream(CONTROL)
+                        await _agree_version(opened)
+                        stream = opened
+                finally:
+                    if stream is None or scope.cancel_called:
+                        connection.close()
+            except (LinkError, Violation) as error:
+                cause = str(error)
+        if scope.cancel_called:
+            return
+        del self._dials[peer]
+        if stream is None:
+            # The mesh would take this for the end of a link that the peer has made meanwhile.
+            self._displace(peer)
+            self._tell(Disconnected(peer, cause))
+        else:
+            channel = Channel(stream)
+            self._adopt(channel)
+            self._tell(Dialled(peer))
+            await self._converse(channel, known=True)
+
+    def _adopt(self, channel: Channel) -> None:
+        """A peer may come back while its old connection is still half open."""
+        self._displace(channel.connection.peer)
+        self._channels[channel.connection.peer] = channel
+
+    def _displace(self, peer: NodeId) -> None:
+        if old := self._channels.pop(peer, None):
+            old.connection.close()
+            self._tell(Disconnected(peer, "it connected again"))
+
+    async def _converse(self, channel: Channel, known: bool) -> None:
+        peer = channel.connection.peer
+
+        def heard(message: Message) -> None:
+            nonlocal known
+            if not known:
+                known = True
+                self._adopt(channel)
+            if self._channels.get(peer) is channel:
+                self._tell(Received(peer, message))
+
+        def ended(cause: str) -> None:
+            if self._channels.get(peer) is channel:
+                del self._channels[peer]
+                self._tell(Disconnected(peer, cause))
+
+        self._running += 1
+        try:
+            await Conversation(channel, self._collect, heard, ended).run()
+        finally:
+            self._running -= 1
+
+
+async def _agree_version(stream: Stream) -> None:
+    await stream.send(write_message(Preamble(VERSION)))
+    theirs = decode(await stream.receive(limits.STRANGER_FRAME), Preamble).version
+    if theirs != VERSION:
+        older = "this node" if theirs > VERSION else "that node"
+        raise LinkError(
+            f"it speaks version {theirs} of the protocol and this node version {VERSION}; "
+            f"upgrade lendgrid on {older}"
+        )

@@ -1,0 +1,149 @@
+"""Starting a node, and stopping it."""
+
+import fcntl
+import logging
+import os
+import secrets
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from logging.handlers import RotatingFileHandler
+
+import trio
+
+from mesh import Settings
+from mesh.estimators import load_estimator
+from node import machine
+from node.api import serve_api
+from node.body.assembly import Body
+from node.config import Config, load_config, remember
+from node.folder import Folder
+from node.node import Node
+from node.running import choose_sandbox, trees
+from node.store import Database, History
+from protocol import limits
+from protocol.adverts import Resources
+from protocol.errors import Refused
+from protocol.identity import Identity
+from protocol.tickets import Ticket
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    folder: Folder, options: Mapping[str, object], ticket: Ticket | None, ready: Callable[[], None]
+) -> None:
+    """Run a node until it is stopped, calling `ready` once it serves and has joined.
+
+    `options` override config.toml, and are written there once they have worked.
+    """
+    with _locked(folder), _logging(folder):
+        config = load_config(folder, **options)
+        machine.allow_many_connections()
+        try:
+            trio.run(_serve, folder, config, options, ticket, ready)
+        except ExceptionGroup as group:
+            refusals, others = group.split(Refused)
+            if others is not None:
+                log.exception("stopped by an internal error")
+                raise
+            cause: BaseException | None = refusals
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
+            log.error("%s", cause)
+            raise Refused(str(cause)) from None
+        log.info("stopped")
+
+
+async def _serve(
+    folder: Folder,
+    config: Config,
+    options: Mapping[str, object],
+    ticket: Ticket | None,
+    ready: Callable[[], None],
+) -> None:
+    identity = _identity(folder)
+    sandbox = choose_sandbox(config.sandbox, config.read_only, [folder.path])
+    settings = Settings(
+        name=config.name,
+        resources=Resources(config.slots, config.memory),
+        speed=machine.measure_speed(),
+        estimator=load_estimator(config.estimator),
+        runs_for_others=sandbox.name != "none" or config.unsandboxed,
+    )
+    trees.remove(folder.scratch)
+    folder.scratch.mkdir()
+    with ExitStack() as stack:
+        signals = stack.enter_context(trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        database = stack.enter_context(closing(Database(folder.database)))
+        history = stack.enter_context(closing(History(folder.database)))
+        body = Body(folder, config, identity, settings, sandbox, database, history)
+        async with body.running(), trio.open_nursery() as nursery:
+            node = Node(folder, config, sandbox, body, history)
+
+            async def stop_on_signal() -> None:
+                await anext(signals)
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(stop_on_signal)
+            listen = config.listen and await node.listen(config.listen)
+            if ticket is not None:
+                await node.join(ticket)
+            remember(folder, **{**options, "listen": listen})
+            await nursery.start(serve_api, node)
+            log.info("%s is up, with %d slots (sandbox: %s)", node.id, config.slots, sandbox.name)
+            ready()
+            await node.stopping.wait()
+            nursery.cancel_scope.cancel()
+
+
+@contextmanager
+def _locked(folder: Folder) -> Iterator[None]:
+    with folder.lock.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refused(
+                f"A node is already running in {folder.path}. "
+                "Stop it with `lendgrid down`, or name another folder with --dir."
+            ) from None
+        yield
+
+
+class _OneLine(logging.Formatter):
+    """Peers' words reach the log, and must not forge lines or drive a terminal."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        line = super().formatMessage(record)
+        return line if line.isprintable() else repr(line)[1:-1]
+
+
+@contextmanager
+def _logging(folder: Folder) -> Iterator[None]:
+    handler = RotatingFileHandler(
+        folder.log, maxBytes=limits.LOG_FILE, backupCount=limits.LOG_FILES - 1, encoding="utf-8"
+    )
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))
+    logging.raiseExceptions = False  # a full disk is reported elsewhere
+    logging.getLogger().addHandler(handler)
+    for package in ("node", "mesh"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    with closing(handler):
+        yield
+
+
+def _identity(folder: Folder) -> Identity:
+    if not folder.key.exists():
+        draft = folder.key.with_suffix(".new")
+        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(secrets.token_hex(32) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(folder.key)
+    try:
+        return Identity(bytes.fromhex(folder.key.read_text()))
+    except ValueError as error:
+        raise Refused(
+            f"The node's key {folder.key} is damaged. Restore it from a backup, "
+            "or use a new folder and join again."
+        ) from error

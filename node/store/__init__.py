@@ -1,0 +1,6 @@
+"""The node's SQLite database: the mesh's rows, and the history of its own jobs."""
+
+from node.store.database import Commit, Damaged, Database, Forgotten
+from node.store.history import History, JobRecord, Outcome
+
+__all__ = ["Commit", "Damaged", "Database", "Forgotten", "History", "JobRecord", "Outcome"]

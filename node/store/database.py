@@ -1,0 +1,175 @@
+"""Opening the database, and writing to it. Every method blocks, so call it in a thread."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mesh.effects import Accepted, Chronicle, Opened, Reopened, Tallied
+from mesh.rows import Row, RowKey, Tally
+from node.store.schema import APPLICATION_ID, MIGRATIONS
+from protocol.codec import decode, encode
+from protocol.errors import Refused, Violation
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Damaged(Refused):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"The database {path} is damaged ({cause}) and has been left as it is. "
+            "Restore it from a backup, or move it aside to start afresh with the same key."
+        )
+
+
+@dataclass(slots=True)
+class Forgotten:
+    """The owner has deleted a job that ended."""
+
+    job: str
+
+
+@dataclass(slots=True)
+class Commit:
+    """The writes of many events, to be made in one transaction."""
+
+    writes: dict[RowKey, Row | None] = field(default_factory=dict)
+    history: list[Chronicle | Forgotten] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.writes or self.history)
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Violation as error:
+        raise Damaged(path, error) from error
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF in _DAMAGE:
+            raise Damaged(path, error) from error
+        raise
+
+
+def connect_read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False)
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with naming_damage(path):
+                version = _inspect(path) if path.exists() else 0
+                self._db = sqlite3.connect(path, check_same_thread=False)
+                self._db.execute("PRAGMA journal_mode = WAL")
+                self._db.execute("PRAGMA synchronous = FULL")
+                self._db.execute("PRAGMA journal_size_limit = 16777216")
+                for number, step in enumerate(MIGRATIONS[version:], version + 1):
+                    self._db.executescript(
+                        f"BEGIN; {step} PRAGMA application_id = {APPLICATION_ID};"
+                        f"PRAGMA user_version = {number}; COMMIT;"
+                    )
+        except sqlite3.Error as error:
+            raise Refused(f"The database {path} cannot be opened: {error}. Mend that.") from error
+
+    def load(self) -> tuple[dict[RowKey, Row], float]:
+        """The mesh's rows, and the node's clock when they were committed."""
+        with naming_damage(self.path):
+            stored = self._db.execute("SELECT kind, name, row FROM state")
+            rows: dict[RowKey, Row] = {
+                (kind, name): decode(row, Row)  # type: ignore[arg-type]
+                for kind, name, row in stored
+            }
+            return rows, self._db.execute("SELECT now FROM clock").fetchone()[0]
+
+    def commit(self, commit: Commit, now: float) -> None:
+        with naming_damage(self.path), self._db as db:
+            writes = commit.writes.items()
+            db.executemany(
+                "DELETE FROM state WHERE kind = ? AND name = ?",
+                [key for key, row in writes if row is None],
+            )
+            db.executemany(
+                "REPLACE INTO state VALUES (?, ?, ?)",
+                [(*key, encode(row)) for key, row in writes if row is not None],
+            )
+            tallies: dict[str, Tally] = {}
+            for entry in commit.history:
+                if isinstance(entry, Tallied):
+                    tallies[entry.job] = entry.tally
+                else:
+                    self._record(entry)
+            db.executemany(
+                "UPDATE jobs SET tally = ?, ended = ? WHERE id = ?",
+                [
+                    (encode(tally), None if tally.unfinished else time.time(), job)
+                    for job, tally in tallies.items()
+                ],
+            )
+            db.execute("UPDATE clock SET now = ?", (now,))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _record(self, entry: Opened | Accepted | Reopened | Forgotten) -> None:
+        db = self._db
+        if isinstance(entry, Opened):
+            db.execute("INSERT INTO jobs (id, tally) VALUES (?, x'')", (entry.job,))
+        found = db.execute("SELECT number FROM jobs WHERE id = ?", (entry.job,)).fetchone()
+        if found is None:
+            return  # forgotten twice
+        (job,) = found
+        match entry:
+            case Opened():
+                db.execute("INSERT INTO manifests VALUES (?, ?)", (job, encode(entry.manifest)))
+            case Accepted():
+                node = bytes.fromhex(entry.executor)
+                db.executemany(
+                    "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                    "passed = excluded.passed, node = excluded.node, result = excluded.result, "
+                    "attempts = attempts + excluded.attempts",
+                    [
+                        (job, r.unit, r.passed, node, entry.attempts, encode(r))
+                        for r in entry.results
+                    ],
+                )
+            case Reopened():
+                db.executemany(
+                    "UPDATE results SET passed = NULL WHERE job = ? AND unit >= ? AND unit < ?",
+                    [(job, *span) for span in entry.units.spans()],
+                )
+            case Forgotten():
+                db.execute("DELETE FROM results WHERE job = ?", (job,))
+                db.execute("DELETE FROM manifests WHERE job = ?", (job,))
+                db.execute("DELETE FROM jobs WHERE number = ?", (job,))
+
+
+def _inspect(path: Path) -> int:
+    """The version of a database that is sound and ours. It is only read, whatever is found."""
+    with closing(connect_read_only(path)) as db:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+        tables = db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]
+        if tables and db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise Refused(f"{path} is not a lendgrid database. Use another folder.")
+        if version > len(MIGRATIONS):
+            raise Refused(
+                f"The database {path} has version {version}, and this lendgrid reads up to "
+                f"{len(MIGRATIONS)}. Upgrade lendgrid."
+            )
+        # Checking every page would make each start as slow as the history is long. The open state
+        # is read whole anyway, so look further only on the sign that a power cut leaves.
+        if _ends_in_zeros(path, db.execute("PRAGMA page_size").fetchone()[0]):
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise Damaged(path, "its end is zeroed: " + verdict.splitlines()[-1])
+        return version
+
+
+def _ends_in_zeros(path: Path, page_size: int) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - page_size // 8))
+        return not any(file.read())
