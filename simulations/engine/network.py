@@ -36,6 +36,7 @@ class Network:
         def change(happened: str) -> None:
             for body in side:
                 body.report(happened)
+            for body in self.bodies.values():
                 body.port.reconsider()
 
         def heal() -> None:
@@ -229,10 +230,7 @@ class Port:
             # A dial waits as long as dials have been failing, and goes through when the peer is
             # back. So an outage of days costs tens of dials, not tens of thousands, and ends alike.
             failing = network.clock.now - self._failing_since.setdefault(peer, network.clock.now)
-            if not network.separates(body, target.body):
-                target._callers[self] = dial
-            else:
-                failing = 0
+            target._callers[self] = dial
             body.later(max(limits.DIAL_TIME, failing), self._give_up, peer, dial)
             return
         del self._dials[peer]

@@ -69,7 +69,8 @@ def overview(comparison: Comparison) -> Figure:
             axes.axhspan(row - 0.5, row + 0.5, color="#f4f6f8", zorder=0)
     slow.set_yticks(range(len(cases)), [case.label for case in cases])
     slow.set(xlabel="Makespan over its lower bound", xlim=(1, None), ylim=(len(cases) - 0.5, -0.5))
-    waste.set(xlabel="Share of computing wasted", xlim=(0, None))
+    most = max(waste.get_xlim()[1], 0.01)
+    waste.set(xlabel="Share of computing wasted", xlim=(-0.03 * most, most))
     waste.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*slow.get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
@@ -108,7 +109,9 @@ def trade_off(case: Case) -> Figure:
         axes.scatter(times, wastes, s=12, alpha=0.3, color=look["color"], marker=look["marker"])
         axes.errorbar(x.mean, y.mean, y.margin, x.margin, linestyle="", markersize=7, **look)
     _mark_bound(axes, case, size)
-    axes.set(xlabel=f"Makespan ({unit})", ylabel="Wasted CPU (h)", xlim=(0, None), ylim=(0, None))
+    axes.set(xlabel=f"Makespan ({unit})", ylabel="Wasted CPU (h)", xlim=(0, None))
+    most = max(axes.get_ylim()[1], 0.1)
+    axes.set_ylim(-0.04 * most, most)  # so that a marker at no waste shows whole
     axes.legend()
     return figure
 
@@ -160,8 +163,9 @@ def tree(case: Case) -> Figure:
     sizes = [10 + min(400, 1000 / leaves) * grid.hosts / most for grid in grids.values()]
     axes.scatter([depths[n] for n in grids], [rows[n] for n in grids], sizes, "#46607a", zorder=3)
     for size, grid in zip(sizes, grids.values(), strict=True):
-        if leaves <= _MOST_NAMES or not grid.parent:
-            is_leaf = not graph.out_degree(grid.name)
+        is_leaf = not graph.out_degree(grid.name)
+        has_room = is_leaf or leaves < 10 or depths[grid.name] < 2
+        if (has_room and leaves <= _MOST_NAMES) or not grid.parent:
             axes.annotate(
                 grid.name + (f" ({grid.hosts:,})" if grid.hosts else ""),
                 (depths[grid.name], rows[grid.name]),

@@ -67,16 +67,15 @@ def ratio_table(comparison: Comparison, baselines: Sequence[str] = ()) -> Table:
                     [
                         estimator,
                         baseline,
-                        ratios.worst_case,
-                        f"{ratios.worst_makespan:.2f}",
                         f"{centre:.2f}" + ("" if low is None else f" ({low:.2f}–{high:.2f})"),
                         _ratio(ratios.wasted_cpu),
                         _ratio(ratios.missed_deadlines),
+                        f"{ratios.worst_case}: {ratios.worst_makespan:.2f}",
                     ]
                 )
-    header = ["Estimator", "Over", "Worst case", "Makespan there", "Makespan", "Waste", "Misses"]
+    header = ["Estimator", "Over", "Makespan", "Wasted CPU", "Missed deadlines", "Worst makespan"]
     note = "Below 1 is better. Makespans are geometric means; waste and misses are totals."
-    return Table("Ratios over all cases", header, rows, labels=3, note=note)
+    return Table("Ratios over all cases", header, rows, labels=2, note=note)
 
 
 def _figure(estimate: Estimate, size: float, digits: int) -> str:
