@@ -43,7 +43,7 @@ class Foresight(Planner):
         return (job.outlook.work or 0) * grid.slots / grid.power if grid.power else 0
 
     def horizon(self, job: Job, work: float, grid: Pool) -> float | None:
-        if not job.live or not grid.power:
+        if not job.live or not grid.slots or not grid.power:
             return None
         typical = work * grid.slots / grid.power
         return PATIENCE + 1.5 * typical * (job.waiting + len(job.out)) / min(job.live, grid.slots)

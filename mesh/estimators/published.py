@@ -35,7 +35,7 @@ class Acto(Estimator):
     """Active clients, considering the timeout: only those whose mean turnaround is below it."""
 
     def weigh(self, client: Borrower, grid: Pool) -> float:
-        punctual = client.track.turnaround < grid.period
+        punctual = grid.deadline is None or client.track.turnaround < grid.deadline
         return client.estimate if punctual and active(client, grid) else 0
 
     def estimate(self, grid: Pool) -> int:

@@ -50,11 +50,17 @@ class Account:
         return free if abs(free) > _ROUNDING else 0.0
 
     def room(self, want: Want, job: JobId) -> int:
-        """How many more units of a job fit; below zero, how many too many are held."""
-        allowed = want.jobs.get(job, want.units)
-        per_seat = max(1, allowed / want.units) if want.units else 1
-        fitting = math.ceil(self.free_seats(want) * per_seat - _ROUNDING)
-        return min(allowed - self.held.get(job, 0), fitting)
+        """How many more units of a job fit. Any part of a seat admits a unit."""
+        fitting = math.ceil(self.free_seats(want) * _per_seat(want, job) - _ROUNDING)
+        return max(0, min(want.jobs.get(job, want.units) - self.held.get(job, 0), fitting))
+
+    def excess(self, want: Want, job: JobId) -> int:
+        """How many units of a job would free the whole seats that are held beyond the estimate."""
+        return math.floor(math.floor(-self.free_seats(want)) * _per_seat(want, job))
+
+
+def _per_seat(want: Want, job: JobId) -> float:
+    return max(1, want.jobs.get(job, 0) / want.units) if want.units else 1
 
 
 @dataclass(slots=True)
@@ -66,11 +72,12 @@ class Track:
     time_absent: float = 0.0
     departures: int = 0
     delivered: int = 0
+    timed: int = 0
     turnaround: float = 0.0  # the mean time from lending a unit to its result
 
-    def deliver(self, count: int, turnaround: float) -> None:
-        self.delivered += count
-        self.turnaround += (turnaround - self.turnaround) * count / self.delivered
+    def time(self, count: int, turnaround: float) -> None:
+        self.timed += count
+        self.turnaround += (turnaround - self.turnaround) * count / self.timed
 
 
 class Borrower:
@@ -169,11 +176,15 @@ class Neighbour(Borrower):
         self._context.send(self.id, lend)
 
     def withdraw(self, loan: Loan, units: Ranges) -> None:
+        now = self._context.now
+        if loan.due is not None and loan.due <= now:
+            # Or a borrower that is always overtaken by a copy would never be seen to be late.
+            self.track.time(len(units), now - loan.lent_at)
         if self.present:
             self._context.send(self.id, Cancel(loan.id, units))
 
     def recall(self, job: Job) -> None:
-        if self.present and not self._recalled:
+        if job.id in self.told and job.id in self.want.jobs and not self._recalled:
             self._recalled = True
             self._context.send(self.id, Recall(job.id))
 

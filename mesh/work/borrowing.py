@@ -188,10 +188,10 @@ class Borrowing:
         books, account = self._books, self._books.accounts[peer]
         for name, allowed in want.jobs.items():
             self._shed(books.jobs[name], account.held.get(name, 0) - allowed)
-        if books.queue and (self._planner.hands_back or not self.open):
-            for job in list(reversed(books.queue)) if account.free_seats(want) < 0 else ():
+        if (self._planner.hands_back or not self.open) and account.free_seats(want) < 0:
+            for job in list(reversed(books.queue)):
                 if job.lender == peer:
-                    self._shed(job, -account.room(want, job.id))
+                    self._shed(job, account.excess(want, job.id))
 
     def _shed(self, job: Job, count: int) -> None:
         while count > 0 and job.ready:

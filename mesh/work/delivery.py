@@ -112,7 +112,8 @@ class Delivery:
             if not (held := ended(loan.debt, held)):
                 continue
             if loan.borrower is source:
-                source.track.deliver(len(held), self._context.now - loan.lent_at)
+                source.track.delivered += len(held)
+                source.track.time(len(held), self._context.now - loan.lent_at)
             # A grid may hold a unit twice, and only it knows which of the two has ended.
             if loan.borrower is not source or (copied and source.want.grid):
                 loan.borrower.withdraw(loan, held)

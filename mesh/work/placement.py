@@ -87,7 +87,7 @@ class Placement:
         for borrower in self._holders.pop(job, ()):
             borrower.close(job)
         self._room.pop(job, None)
-        self._buffers.pop(job, None)
+        self._books.stirred.update(dict.fromkeys(self._buffers.pop(job, _Sum()).parts))
         self._books.close(job)
 
     def watch(self, loan: Loan) -> None:

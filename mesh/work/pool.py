@@ -33,7 +33,7 @@ class _Share:
 
 
 class Pool:
-    """Estimators read `now`, `period`, `weight`, `slots`, `power`, `lent` and `waiting`."""
+    """Estimators read `deadline`, `weight`, `slots`, `power`, and the properties."""
 
     def __init__(self, context: Context, books: Books, estimator: Estimator) -> None:
         self._context = context
@@ -41,7 +41,7 @@ class Pool:
         self._estimator = estimator
         self.own = Slots(context, books, estimator.planner)
         self.neighbours: dict[NodeId, Neighbour] = {}
-        self.period = DEFAULT_PERIOD  # the last deadline that this grid saw
+        self.deadline: float | None = None  # the last that this grid saw
         self.weight: float = 0  # the sum of the estimator's `weigh` over the borrowers
         self.slots = 0  # within reach now
         self.power = 0.0
@@ -52,6 +52,11 @@ class Pool:
     @property
     def now(self) -> float:
         return self._context.now
+
+    @property
+    def period(self) -> float:
+        """How long an absent client counts as active."""
+        return DEFAULT_PERIOD if self.deadline is None else self.deadline
 
     @property
     def lent(self) -> int:
@@ -75,8 +80,8 @@ class Pool:
         return bool(self._hungry)
 
     def saw_deadline(self, deadline: float | None) -> None:
-        if deadline is not None and deadline != self.period:
-            self.period = deadline
+        if deadline is not None and deadline != self.deadline:
+            self.deadline = deadline
             self._books.stirred.update(dict.fromkeys(self._shares))
 
     def reassess(self, borrower: Borrower) -> None:
@@ -87,7 +92,7 @@ class Pool:
         power = slots * borrower.speed
         self.weight += weight - share.weight
         self.slots += slots - share.slots
-        self.power = max(0.0, self.power + (power - share.power))
+        self.power = max(0.0, self.power + (power - share.power)) if self.slots else 0.0
         share.weight, share.slots, share.power = weight, slots, power
 
         if share.place is not None:

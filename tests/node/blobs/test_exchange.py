@@ -16,9 +16,11 @@ from tests.node.p2p.helpers import SERVER, assert_echoes, open_pair, until
 DATA = random.Random(0).randbytes(3 * CHUNK + 5)
 GRANTED = encode(Reply(granted=True))
 
+JOB = "a" * 32
+
 
 class Link:
-    """A lender that serves its shelf "job" to the job of that name, and a borrower."""
+    """A lender that serves its shelf "job" to one job, and a borrower."""
 
     def __init__(self, folder):
         self.lender, self.store = BlobStore(folder / "lender"), BlobStore(folder / "borrower")
@@ -36,7 +38,7 @@ class Link:
         await BlobExchange(self.lender).serve(stream, self.locate)
 
     async def locate(self, job, blob):
-        return self.lender.path(job, blob.digest) if job == "job" else None
+        return self.lender.path("job", blob.digest) if job == JOB else None
 
     def answer_once_with(self, *frames):
         async def scripted(stream):
@@ -49,7 +51,7 @@ class Link:
     async def offer(self, data):
         return await self.lender.add_bytes("job", data)
 
-    async def fetch(self, *blobs, job="job"):
+    async def fetch(self, *blobs, job=JOB):
         await self.exchange.fetch(self.connection, job, "here", blobs)
 
     def read(self, blob):
@@ -110,7 +112,7 @@ async def test_a_waiter_takes_over_from_a_cancelled_fetch_whose_search_ends(link
 async def test_a_refused_absent_or_misdescribed_blob_is_denied(link):
     blob, other = await link.offer(DATA), await link.offer(b"other")
     with pytest.raises(BlobDenied):
-        await link.fetch(blob, job="another")
+        await link.fetch(blob, job="b" * 32)
     with pytest.raises(BlobDenied):
         await link.fetch(Blob(blob.digest, 5))
     with pytest.raises(BlobDenied, match="0" * 64):
@@ -162,7 +164,7 @@ async def test_bad_bytes_are_a_violation_and_are_not_kept(link, tmp_path, frames
 )
 async def test_a_malformed_request_ends_its_stream(link, caplog, want):
     stream = await link.connection.open_stream(PROTOCOL)
-    await stream.send(encode({"job": "job", "wants": [want]}))
+    await stream.send(encode({"job": JOB, "wants": [want]}))
     with pytest.raises(LinkError):
         await stream.receive(RECORD)
     await until(lambda: "malformed record" in caplog.text)
@@ -171,7 +173,7 @@ async def test_a_malformed_request_ends_its_stream(link, caplog, want):
 
 def test_the_largest_request_fits_its_frame():
     largest = 2**63 - 1
-    request = Request("j" * 256, (Want(Blob("f" * 64, largest), largest),) * WANTS)
+    request = Request(JOB, (Want(Blob("f" * 64, largest), largest),) * WANTS)
     assert len(encode(request)) <= RECORD
     assert decode(encode(request), Request) == request
 

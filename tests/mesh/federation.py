@@ -1,0 +1,257 @@
+"""Meshes wired together by hand, so that a test can read as a transcript.
+
+Messages pass through real bytes and real signatures. Nothing takes time, and a unit ends only when
+the test says so.
+"""
+
+import os
+from collections import deque
+from itertools import count
+
+from blake3 import blake3
+
+from mesh import Mesh, Settings
+from mesh import effects as fx
+from mesh import events as ev
+from mesh.estimators import load_estimator
+from mesh.rows import Row
+from protocol.adverts import Resources
+from protocol.codec import decode, encode
+from protocol.identity import Identity
+from protocol.manifests import Manifest, job_id
+from protocol.messages import read_message
+from protocol.recipes import Recipe
+from protocol.results import Result
+from protocol.tickets import Ticket
+
+EPOCH = 1_800_000_000.0
+
+
+class Federation:
+    def __init__(self, estimator="forecast"):
+        self.estimator = estimator
+        self.now = 0.0
+        self.nodes = {}
+        self.links = set()
+        self.barred = set()
+        self.queue = deque()
+        self.said = []  # (sender, receiver, message)
+        self.lose = lambda sender, receiver, message: False
+        self.seeds = count()
+
+    def node(self, name, slots=0, parent=None, role="member", memory=2**34, **settings):
+        settings.setdefault("estimator", load_estimator(self.estimator))
+        resources = settings.pop("resources", Resources(slots, memory))
+        node = Node(self, Settings(name, resources, addresses=(f"{name}:1",), **settings))
+        self.nodes[node.id] = node
+        node.start()
+        if parent:
+            assert node.join(parent.invite(role)) is None
+        return node
+
+    def flush(self):
+        for _ in range(100_000):
+            if not self.queue:
+                return
+            self.queue.popleft()()
+        raise AssertionError(f"the nodes never fall silent: {self.said[-6:]}")
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        while True:
+            timed = [node for node in self.nodes.values() if node.up and node.wake_at is not None]
+            node = min(timed, key=lambda node: node.wake_at, default=None)
+            if node is None or node.wake_at > end:
+                break
+            self.now = max(self.now, node.wake_at)
+            node.do(ev.Woken())
+        self.now = end
+
+    def cut(self, one, other):
+        pair = frozenset((one.id, other.id))
+        self.barred.add(pair)
+        self.drop(pair, "cut")
+        self.flush()
+
+    def mend(self):
+        self.barred.clear()
+        self.lose = lambda *_: False
+        self.advance(11)
+
+    def drop(self, pair, cause, unless=None):
+        if pair in self.links:
+            self.links.remove(pair)
+            for me in sorted(pair - {unless}):
+                (peer,) = pair - {me}
+                self.post(self.nodes[me], ev.Disconnected(peer, cause))
+
+    def post(self, node, event):
+        mesh = node.mesh
+        self.queue.append(lambda: node.up and node.mesh is mesh and node.handle(event))
+
+    def finish_all(self, seconds=1.0):
+        """Run every unit that can be run."""
+        while busy := [node for node in self.nodes.values() if node.up and node.runs]:
+            self.advance(seconds)
+            for node in busy:
+                node.finish(seconds=seconds)
+
+    def heard(self, kind, sender=None, receiver=None):
+        return [
+            message
+            for source, target, message in self.said
+            if isinstance(message, kind) and sender in (None, source) and receiver in (None, target)
+        ]
+
+
+class Node:
+    def __init__(self, federation, settings):
+        self.federation = federation
+        self.settings = settings
+        self.identity = Identity(blake3(settings.name.encode()).digest())
+        self.id = self.identity.id
+        self.disk = {}
+        self.history = []
+        self.notes = []
+        self.answers = []
+        self.skew = 0.0
+        self.committing = True
+        self.up = False
+
+    def __repr__(self):
+        return self.settings.name
+
+    def start(self):
+        rows = [decode(row, Row) for row in self.disk.values()]
+        self.mesh = Mesh(self.identity, self.settings, rows, next(self.federation.seeds))
+        self.up, self.committing = True, True
+        self.runs, self.uncommitted = {}, []
+        self.do(ev.Started())
+
+    def crash(self):
+        self.up = False
+        for pair in sorted((p for p in self.federation.links if self.id in p), key=sorted):
+            self.federation.drop(pair, "crashed")
+        self.federation.flush()
+
+    def do(self, event):
+        self.handle(event)
+        self.federation.flush()
+
+    def handle(self, event):
+        now = self.federation.now
+        effects = self.mesh.handle(event, now, EPOCH + now + self.skew)
+        self.mesh.audit()
+        self.wake_at = effects.wake_at
+        for action in effects.now:
+            self.perform(action)
+        self.uncommitted.append(effects)
+        if self.committing:
+            self.commit()
+
+    def commit(self):
+        batch, self.uncommitted = self.uncommitted, []
+        for effects in batch:
+            for key, row in effects.writes.items():
+                self.disk.pop(key, None)
+                if row is not None:
+                    self.disk[key] = encode(row)
+            self.history += effects.history
+            for action in effects.durable:
+                self.perform(action)
+
+    def perform(self, action):
+        federation = self.federation
+        match action:
+            case fx.Send(peer, message):
+                self.send(federation.nodes[peer], message)
+            case fx.Dial(peer):
+                pair, other = frozenset((self.id, peer)), federation.nodes[peer]
+                if other.up and pair not in federation.barred:
+                    federation.drop(pair, "replaced")
+                    federation.links.add(pair)
+                    federation.post(self, ev.Dialled(peer))
+                else:
+                    federation.post(self, ev.Disconnected(peer, "connection refused"))
+            case fx.Hangup(peer):
+                federation.drop(frozenset((self.id, peer)), "closed", unless=self.id)
+            case fx.Start():
+                self.runs[action.run] = action
+            case fx.Stop(run):
+                del self.runs[run]
+                federation.post(self, ev.Ran(run))
+            case fx.Note():
+                self.notes.append(action.text)
+            case fx.Joined() | fx.Explored():
+                self.answers.append(action)
+
+    def send(self, other, message):
+        federation = self.federation
+        if frozenset((self.id, other.id)) in federation.links:
+            federation.said.append((self, other, message))
+            if not federation.lose(self, other, message):
+                federation.post(other, ev.Received(self.id, read_message(encode(message))))
+
+    def say(self, other, message):
+        """Speak out of turn."""
+        self.send(other, message)
+        self.federation.flush()
+
+    def invite(self, role="member", **terms):
+        secret = os.urandom(16)
+        self.do(ev.Invite(secret, role, **terms))
+        return Ticket(bytes.fromhex(self.id), secret, self.settings.addresses)
+
+    def join(self, ticket):
+        """The refusal, if any."""
+        self.do(ev.Join(ticket))
+        return self.answers.pop().refusal
+
+    def explore(self):
+        self.do(ev.Explore())
+        return {entry.name: entry for entry in self.answers.pop().entries}
+
+    def manifest(self, units, **terms):
+        nonce = next(self.federation.seeds).to_bytes(16)
+        return Manifest(self.id, nonce, 0, 0, units, Recipe(command=(b"true",)), **terms)
+
+    def submit(self, units, **terms):
+        manifest = self.manifest(units, **terms)
+        self.do(ev.Submit(manifest))
+        return job_id(self.id, manifest.nonce)
+
+    def finish(self, exit_code=0, seconds=1.0, only=None, **output):
+        """End the runs that are under way. `exit_code` may be a function of the unit."""
+        code = exit_code if callable(exit_code) else lambda unit: exit_code
+        for name, start in list(self.runs.items()):
+            if name in self.runs and only in (None, name):
+                del self.runs[name]
+                results = tuple(Result(u, seconds, code(u), **output) for u in start.units)
+                self.do(ev.Ran(name, results))
+
+    @property
+    def running(self):
+        return sorted(unit for start in self.runs.values() for unit in start.units)
+
+    @property
+    def holding(self):
+        return sum(
+            len(d.units()) for j in self.mesh.work.books.jobs.values() for d in j.debts.values()
+        )
+
+    def tally(self, job):
+        return [e.tally for e in self.history if isinstance(e, fx.Tallied) and e.job == job][-1]
+
+    def accepted(self, job):
+        """(unit, executor, passed) for each final result, in order of acceptance."""
+        return [
+            (result.unit, self.federation.nodes.get(entry.executor), result.passed)
+            for entry in self.history
+            if isinstance(entry, fx.Accepted) and entry.job == job
+            for result in entry.results
+        ]
+
+    @property
+    def stored(self):
+        """The kinds of row on its disk."""
+        return {kind for kind, _ in self.disk}
