@@ -96,9 +96,12 @@ def _show(table: tables.Table) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     # A figure that is cut short would mislead, so a narrow terminal wraps the lines instead.
     console.width = 1000
-    console.print(table.title, style="bold")
-    console.print(drawn)
-    console.print(f"{table.note}\n" if table.note else "", style="dim")
+    with console.capture() as text:
+        console.print(table.title, style="bold")
+        console.print(drawn)
+        if table.note:
+            console.print(table.note, style="dim")
+    click.echo(text.get())
 
 
 @click.group()

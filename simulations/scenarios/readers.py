@@ -14,6 +14,7 @@ from protocol.errors import Refused
 from .quantities import LARGEST
 
 _SWF_FIELDS = 18
+_LATEST = 1e11  # seconds since 1970; any recent time in milliseconds is larger
 _FTA_COLUMNS = ("node_id", "event_type", "event_start_time", "event_stop_time")
 
 
@@ -49,9 +50,10 @@ def read_text(path: Path) -> str:
 def read_histogram(path: Path) -> list[tuple[float, int]]:
     """Values and their counts, from lines of `count value`. A lone total may come first."""
     lines = list(_fields(path, comment="#"))
-    if lines and len(lines[0][1]) == 1:
-        where, (total,) = lines.pop(0)
-        _number(total, where, "the total")
+    total = None
+    if lines and len(lines[0][1]) == 1 and lines[0][1][0].isdecimal():
+        where, (written,) = lines.pop(0)
+        total = _number(written, where, "the total")
     counts = []
     for where, fields in lines:
         if len(fields) != 2:
@@ -63,6 +65,11 @@ def read_histogram(path: Path) -> list[tuple[float, int]]:
             counts.append((value, int(count)))
     if not counts:
         raise Refused(f"{path} counts nothing. Write a count and a value on each line.")
+    if total not in (None, found := sum(count for _, count in counts)):
+        raise Refused(
+            f"{path} starts with a total of {total:.0f}, but its counts add up to {found}. "
+            "Correct or remove its first line."
+        )
     return counts
 
 
@@ -106,6 +113,8 @@ def read_fta(path: Path) -> list[Uptime]:
                 f"{where}: an event needs a node_id, an event_type of 0 or 1, "
                 "and a stop that is not before its start. Correct or remove the line."
             )
+        if stop > _LATEST:
+            raise Refused(f"{where}: {stop:.0f} is too late for a time in seconds. Convert it.")
         if stop > start:
             events[row["node_id"]].append((start, stop, kind == 1))
     machines = [
@@ -130,7 +139,8 @@ def _uptime(events: list[tuple[float, float, bool]]) -> Uptime:
 
 def _fields(path: Path, comment: str) -> Iterator[tuple[str, list[str]]]:
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if fields := line.partition(comment)[0].split():
+        fields = [field.strip('"') for field in line.split()]
+        if fields and not fields[0].startswith(comment):
             yield f"{path}, line {number}", fields
 
 

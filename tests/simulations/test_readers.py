@@ -83,6 +83,9 @@ def test_a_file_as_windows_saves_it_reads_the_same(saved, read, text):
         (read_histogram, "3\t1,5\n", "line 1: a value is '1,5'"),
         (read_histogram, "1.5\t3\n", "line 1: put a whole count first"),
         (read_histogram, "3\tnan\n", "line 1: a value is 'nan'"),
+        (read_histogram, "37\t\n19\t49.5\n", "total of 37, but its counts add up to 19"),
+        (read_histogram, "37\t#N/A\n", "line 1: a value is '#N/A'"),
+        (read_fta, FTA.replace("1100", "1099755300000"), "too late for a time in seconds"),
         (read_histogram, "", "counts nothing"),
     ],
 )
