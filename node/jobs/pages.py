@@ -89,7 +89,7 @@ class PageReader(Generic[R]):
             path = self._locate(page.content)
             if path.stat().st_size != page.content.size:
                 raise Violation("a page is not of the size that its job states")
-            rows = await run_sync(lambda: decode(path.read_bytes(), self._kind))
+            rows = await run_sync(decode, await run_sync(path.read_bytes), self._kind)
         else:
             rows = decode(page.content, self._kind)
         if len(rows) != page.rows:

@@ -1,0 +1,68 @@
+"""The `lendgrid` command. Each subcommand's module is imported only when it is called for."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from lendgrid import Error
+from lendgrid.cli.options import folder_option
+from lendgrid.cli.terminal import plain
+from protocol.errors import Refused
+
+_MODULES = {
+    "lifecycle": ["up", "down"],
+    "federation": ["status", "nodes", "invite", "tickets", "withdraw", "join", "leave"],
+    "submit": ["submit"],
+    "jobs": ["wait", "jobs", "job", "cancel", "retry", "forget"],
+    "results": ["results", "cat", "fetch"],
+    "demo": ["demo"],
+    "sim": ["sim"],
+}
+_HOMES = {command: module for module, commands in _MODULES.items() for command in commands}
+
+
+class _Lendgrid(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _HOMES:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{_HOMES[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except (Error, Refused) as error:
+            raise click.ClickException(plain(str(error), keep="\n")) from error
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again as it exits
+            if isinstance(error, BrokenPipeError):
+                ctx.exit(128 + signal.SIGPIPE)
+            where = f": {error.filename}" if error.filename else ""
+            cause = plain(f"{error.strerror or error}{where}")
+            raise click.ClickException(f"{cause}. Mend that and try again.") from error
+
+
+@click.group(cls=_Lendgrid, context_settings={"help_option_names": ["-h", "--help"]})
+@folder_option
+@click.version_option(package_name="lendgrid", prog_name="lendgrid")
+def main() -> None:
+    """Run sweeps on a federation of desktop grids.
+
+    \b
+    Example:
+      lendgrid up --detach
+      lendgrid submit --array 1-10 --wait -- echo hello {}
+      lendgrid cat last
+    """

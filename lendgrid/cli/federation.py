@@ -1,0 +1,152 @@
+"""Linking nodes, and looking at them."""
+
+import click
+
+from lendgrid import Node
+from lendgrid.cli.options import client, duration, folder_option, json_option
+from lendgrid.cli.terminal import count, moment, print_json, print_table, print_tree, say
+from lendgrid.records import Role
+
+
+@click.command()
+@folder_option
+@json_option
+def status(as_json: bool) -> None:
+    """Show this node, its links, and anything that is wrong.
+
+    \b
+    Example:
+      lendgrid status --json
+    """
+    node = client().status()
+    if as_json:
+        print_json(node)
+        return
+    print_table(
+        [
+            ("Name", node["name"]),
+            ("Id", node["id"]),
+            ("Process", node["pid"]),
+            ("Addresses", " ".join(node["addresses"]) or "none"),
+            ("Parent", f"{node['parent'][:8]}, as a {node['role']}" if node["parent"] else "none"),
+            ("Children", len(node["children"])),
+            ("Slots", f"{node['slots']}, of which {node['running']} busy"),
+            ("Sandbox", node["sandbox"]),
+            ("Capacity", f"{count(node['capacity'], 'unit')}, by {node['estimator']}"),
+            ("Holding", count(node["holding"], "borrowed unit")),
+            *(("Warning", warning) for warning in node["warnings"]),
+        ]
+    )
+
+
+@click.command()
+@folder_option
+@json_option
+@click.option("--grids", is_flag=True, help="Only nodes with children, as last heard: no traffic.")
+def nodes(as_json: bool, grids: bool) -> None:
+    """Draw the federation as a tree.
+
+    \b
+    Example:
+      lendgrid nodes
+    """
+
+    def describe(node: Node) -> list[str]:
+        slots = node["subtree"]["slots"] if grids else node["slots"]
+        capacity = f"capacity {node['capacity']:,}"
+        return [node["id"][:8], node["role"] or "", count(slots, "slot"), capacity]
+
+    found = client().grids() if grids else client().nodes()
+    if as_json:
+        print_json(found)
+    else:
+        print_tree(found, describe)
+
+
+@click.command()
+@folder_option
+@click.option(
+    "--role",
+    type=click.Choice(["volunteer", "member"]),
+    default="volunteer",
+    show_default=True,
+    help="A member may also send work upward.",
+)
+@click.option(
+    "--uses", type=click.IntRange(1, 10**9), default=1, metavar="N", help="Nodes that it admits."
+)
+@click.option(
+    "--expires", type=duration, default="7d", show_default=True, metavar="TIME", help="Its life."
+)
+def invite(role: Role, uses: int, expires: float) -> None:
+    """Print a ticket for joining below this node.
+
+    \b
+    Example:
+      lendgrid invite --role member --uses 30 --expires 2d > ticket.txt
+    """
+    invitation = client().invite(role, uses, expires)
+    click.echo(invitation["ticket"])
+    addresses = ", ".join(invitation["addresses"])
+    say(f"Ticket {invitation['id'][:8]} admits {count(uses, role)}, and holds {addresses}.")
+
+
+@click.command()
+@folder_option
+@json_option
+def tickets(as_json: bool) -> None:
+    """List the tickets that this node has given out.
+
+    \b
+    Example:
+      lendgrid tickets
+    """
+    found = client().tickets()
+    if as_json:
+        print_json(found)
+        return
+    rows = [(t["id"][:8], t["role"], t["uses"], moment(t["expires"])) for t in found]
+    print_table([("TICKET", "ROLE", "USES LEFT", "EXPIRES"), *rows])
+
+
+@click.command()
+@folder_option
+@click.argument("ticket_id", metavar="ID")
+def withdraw(ticket_id: str) -> None:
+    """Make a ticket useless. Nodes that have joined with it stay.
+
+    \b
+    Example:
+      lendgrid withdraw 3fa91c07
+    """
+    client().withdraw(ticket_id)
+    say("The ticket is withdrawn.")
+
+
+@click.command()
+@folder_option
+@click.argument("ticket", envvar="LENDGRID_TICKET")
+def join(ticket: str) -> None:
+    """Link this node and its subtree below another.
+
+    LENDGRID_TICKET can hold the ticket instead, out of sight of ps.
+
+    \b
+    Example:
+      lendgrid join "$(cat ticket.txt)"
+    """
+    client().join(ticket)
+    say(f"Joined, as a {client().status()['role']}.")
+
+
+@click.command()
+@folder_option
+def leave() -> None:
+    """Unlink this node and its subtree from its parent.
+
+    \b
+    Example:
+      lendgrid leave
+    """
+    client().leave()
+    say("The node has left its parent.")

@@ -1,0 +1,79 @@
+"""Which local files a job sends, and where in a unit's folder each arrives."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+
+from lendgrid import Error
+from node.jobs.layout import Layout
+from protocol import limits
+
+Identity = tuple[int, int]
+
+
+def _place_of(path: PurePath) -> PurePath:
+    """A relative path keeps its place. Any other, or one with `..`, arrives as its last part."""
+    if path.is_absolute() or ".." in path.parts:
+        return PurePath(PurePath(os.path.abspath(path)).name)  # noqa: PTH100
+    return path
+
+
+class Inputs:
+    """The files of every unit or, given those as `shared`, the further files of one.
+
+    The folder `private` is left out wherever it is met: it holds the node's key.
+    """
+
+    def __init__(self, private: Path, shared: "Inputs | None" = None) -> None:
+        self.files: dict[str, Path] = {}
+        self._private = private
+        self._shared = shared.files if shared else {}
+        self._layout: Layout = Layout(base=shared._layout if shared else None)
+
+    def __contains__(self, place: PurePath) -> bool:
+        return str(place) in self.files or str(place) in self._shared
+
+    def add(self, paths: Iterable[bytes]) -> None:
+        for path in map(os.fsdecode, paths):
+            if not path:
+                raise Error("An input's path is empty. Check --input and its values.")
+            try:
+                for place, file in self._walk(_place_of(Path(path)), Path(path), ()):
+                    self._add(str(place), file)
+            except OSError as error:
+                raise Error(
+                    f"The input {error.filename} cannot be read: {error.strerror}. Check its path."
+                ) from error
+
+    def _walk(
+        self, place: PurePath, path: Path, above: tuple[Identity, ...]
+    ) -> Iterator[tuple[PurePath, Path]]:
+        status = path.stat()
+        identity = status.st_dev, status.st_ino
+        if stat.S_ISREG(status.st_mode):
+            yield place, path
+        elif (
+            above and path.name == self._private.name and path.resolve() == self._private.resolve()
+        ):
+            return
+        elif not stat.S_ISDIR(status.st_mode):
+            raise Error(f"The input {path} is not a file or a folder. Save it as a file first.")
+        elif identity in above:
+            raise Error(f"The input {path} links to a folder that holds it. Remove the link.")
+        else:
+            for child in sorted(path.iterdir()):
+                yield from self._walk(place / child.name, child, (*above, identity))
+
+    def _add(self, place: str, file: Path) -> None:
+        if other := self.files.get(place) or self._shared.get(place):
+            if other.samefile(file):
+                return
+            raise Error(f"The inputs {other} and {file} would both arrive as {place}. Rename one.")
+        try:
+            self._layout.add(os.fsencode(place))
+        except ValueError as error:
+            raise Error(f"The input {file} cannot be sent: {error}. Rename one.") from error
+        if len(self.files) == limits.INPUT_FILES:
+            raise Error(f"There are over {limits.INPUT_FILES:,} input files. Pack them with tar.")
+        self.files[place] = file

@@ -1,0 +1,121 @@
+"""Watching and steering jobs."""
+
+import sys
+import textwrap
+
+import click
+
+from lendgrid.cli.options import client, folder_option, job_argument, json_option
+from lendgrid.cli.progress import follow
+from lendgrid.cli.terminal import command_of, count, moment, print_json, print_table, say, tally
+from protocol.quantities import parse_duration
+
+
+@click.command()
+@folder_option
+@job_argument
+@click.option("--timeout", type=parse_duration, metavar="TIME", help="Stop waiting after this.")
+def wait(name: str, timeout: float | None) -> None:
+    """Wait for a job to end. Exits with 0 if every unit is done, else 1.
+
+    \b
+    Example:
+      lendgrid wait last --timeout 2h && lendgrid fetch last out
+    """
+    sys.exit(0 if follow(client(), name, timeout) else 1)
+
+
+@click.command()
+@folder_option
+@json_option
+def jobs(as_json: bool) -> None:
+    """List the jobs that were submitted here, oldest first.
+
+    \b
+    Example:
+      lendgrid jobs
+    """
+    found = client().jobs()
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (
+            each["id"][:8],
+            each["state"],
+            f"{each['units']['done']:,}/{each['units']['total']:,}",
+            f"{each['units']['failed']:,}",
+            moment(each["submitted"]),
+            textwrap.shorten(command_of(each), 60, placeholder=" ..."),
+        )
+        for each in found
+    ]
+    print_table([("JOB", "STATE", "DONE", "FAILED", "SUBMITTED", "COMMAND"), *rows])
+
+
+@click.command()
+@folder_option
+@job_argument
+@json_option
+def job(name: str, as_json: bool) -> None:
+    """Show a job, named by its id, the start of it, or `last`.
+
+    \b
+    Example:
+      lendgrid job last --json
+    """
+    found = client().job(name)
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        [
+            ("Job", found["id"]),
+            ("Command", command_of(found)),
+            ("State", found["state"]),
+            ("Units", tally(found)),
+            ("Submitted", moment(found["submitted"])),
+            ("Ended", moment(found["ended"]) if found["ended"] else "not yet"),
+        ]
+    )
+
+
+@click.command()
+@folder_option
+@job_argument
+def cancel(name: str) -> None:
+    """Stop a job everywhere. Finished units keep their results.
+
+    \b
+    Example:
+      lendgrid cancel last
+    """
+    found = client().cancel(name)
+    say(f"Job {found['id'][:8]}: {tally(found)}.")
+
+
+@click.command()
+@folder_option
+@job_argument
+def retry(name: str) -> None:
+    """Run a job's failed units again.
+
+    \b
+    Example:
+      lendgrid retry last && lendgrid wait last
+    """
+    say(f"{count(client().retry(name), 'failed unit')} will run again.")
+
+
+@click.command()
+@folder_option
+@job_argument
+def forget(name: str) -> None:
+    """Delete a job that has ended, with its inputs and results.
+
+    \b
+    Example:
+      lendgrid forget 9c41e0b2
+    """
+    client().forget(name)
+    say("The job and its data are deleted.")

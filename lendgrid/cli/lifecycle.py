@@ -1,0 +1,122 @@
+"""Starting and stopping a node."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import TextIO
+
+import click
+import psutil
+
+from lendgrid import Error
+from lendgrid.cli.options import client, folder_option
+from lendgrid.cli.terminal import say
+from node.folder import Folder
+from protocol import limits
+from protocol.tickets import Ticket
+
+_READY = b"ready"
+_STOPPING_TIME = 60.0
+
+
+@click.command()
+@folder_option
+@click.option("--name", help="What others see. Default: the host's name.")
+@click.option("--listen", metavar="HOST:PORT", help="Where children connect. Port 0 picks one.")
+@click.option("--advertise", metavar="HOST:PORT", help="The address that tickets hold.")
+@click.option(
+    "--slots",
+    type=click.IntRange(0, limits.SLOTS),
+    metavar="N",
+    help="Units at a time; 0 only lends. Default: one for each CPU.",
+)
+@click.option("--join", metavar="TICKET", help="Join below a node. Or set LENDGRID_TICKET.")
+@click.option(
+    "--join-file",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    help="Read the ticket from a file, out of sight of ps.",
+)
+@click.option("--detach", is_flag=True, help="Return once it serves, and leave it running.")
+@click.option("--detached", is_flag=True, hidden=True)
+def up(
+    join: str | None, join_file: TextIO | None, detach: bool, detached: bool, **given: object
+) -> None:
+    """Start the node. Options are remembered, so a bare `up` resumes.
+
+    \b
+    Example:
+      lendgrid up --name physics --slots 0 --listen 0.0.0.0:7411 --detach
+    """
+    if join is not None and join_file:
+        raise click.UsageError("Give --join or --join-file, not both.")
+    inherited = os.environ.pop("LENDGRID_TICKET", "") or None
+    word = join_file.read(2 * limits.TICKET) if join_file else inherited if join is None else join
+    ticket = None if word is None else Ticket.parse(word)
+    folder = Folder(client().folder)
+    options = {key: value for key, value in given.items() if value is not None}
+    if detach:
+        _detach(folder, options, ticket)
+        return
+
+    from node.daemon import serve  # slow to import
+
+    def ready() -> None:
+        if not detached:
+            say(f"The node is up in {folder.path}. Ctrl-C stops it.")
+            return
+        with suppress(BrokenPipeError):
+            os.write(1, _READY)
+        with folder.log.open("a") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+
+    serve(folder, options, ticket, ready)
+
+
+def _detach(folder: Folder, options: dict[str, object], ticket: Ticket | None) -> None:
+    """Run `up` in a session of its own. It shares our standard error until it is ready."""
+    command = [sys.executable, "-P", "-m", "lendgrid", "up", "--detached", f"--dir={folder.path}"]
+    node = subprocess.Popen(
+        command + [f"--{key}={value}" for key, value in options.items()],
+        env={**os.environ, "LENDGRID_TICKET": str(ticket or "")},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert node.stdout is not None
+    try:
+        with node.stdout as answer:
+            ready = answer.read().endswith(_READY)
+    except KeyboardInterrupt:
+        node.terminate()
+        raise
+    if not ready:
+        if node.wait() != 1:  # with 1, it has said why
+            raise Error(f"The node ended before it was ready. See {folder.log}.")
+        sys.exit(1)
+    status = client().status()
+    say(f"{status['name']} is up in {folder.path}, as process {status['pid']}.")
+    for warning in status["warnings"]:
+        say(f"Warning: {warning}")
+
+
+@click.command()
+@folder_option
+def down() -> None:
+    """Hand back unfinished work and stop the node. Its own jobs resume at the next `up`.
+
+    \b
+    Example:
+      lendgrid down
+    """
+    pid = client().stop()
+    end = time.monotonic() + _STOPPING_TIME
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > end:
+                raise Error(f"The node has not stopped. `kill -9 {pid}` ends it and loses nothing.")
+            time.sleep(0.02)
+    say("The node has stopped.")

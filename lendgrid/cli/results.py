@@ -1,0 +1,161 @@
+"""Getting results out."""
+
+import codecs
+import csv
+import json
+import os
+import secrets
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from lendgrid import Error, Job, Result
+from lendgrid.cli.options import client, folder_option, job_argument, json_option
+from lendgrid.cli.terminal import count, plain, say, tally
+
+_FIELDS = ("unit", "state", "exit_code", "node", "attempts", "seconds", "error", "cut")
+_ROW = "{:>8}  {:6}  {:>4}  {:8}  {:>8}  {:>9}  {}"
+
+
+def _results(job: Job) -> Iterator[Result]:
+    if job["state"] != "done":
+        say(f"Note: {tally(job)}.")
+    return client().results(job["id"])
+
+
+@click.command()
+@folder_option
+@job_argument
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+def results(name: str, as_json: bool, as_csv: bool) -> None:
+    """List a job's finished units, one to a line.
+
+    \b
+    Example:
+      lendgrid results last --csv > results.csv
+    """
+    if as_json and as_csv:
+        raise click.UsageError("Give --json or --csv, not both.")
+    found = _results(client().job(name))
+    rows = ([dict(result)[field] for field in _FIELDS] for result in found)
+    if as_json:
+        for row in rows:
+            print(json.dumps(dict(zip(_FIELDS, row, strict=True))))
+    elif as_csv:
+        sheet = csv.writer(sys.stdout, lineterminator="\n")
+        sheet.writerow(_FIELDS)
+        sheet.writerows(map(spreadsheet_cell, row) for row in rows)
+    else:
+        print(_ROW.format("UNIT", "STATE", "EXIT", "NODE", "ATTEMPTS", "SECONDS", "NOTE"))
+        for result in found:
+            print(_line(result))
+
+
+def _line(result: Result) -> str:
+    return _ROW.format(
+        result["unit"],
+        result["state"],
+        "" if result["exit_code"] is None else result["exit_code"],
+        result["node"][:8],
+        result["attempts"],
+        f"{result['seconds']:.3f}",
+        plain(result["error"] or ("Its output was cut." if result["cut"] else "")),
+    ).rstrip()
+
+
+def spreadsheet_cell(value: object) -> object:
+    """An executor chooses its error's text, which must not open as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+@click.command()
+@folder_option
+@job_argument
+@click.option("--stderr", is_flag=True, help="Print standard error instead.")
+def cat(name: str, stderr: bool) -> None:
+    """Print the units' output, in unit order.
+
+    A file or a pipe gets it byte for byte. A terminal gets control characters spelled out.
+
+    \b
+    Example:
+      lendgrid cat last > all.txt
+    """
+    node = client()
+    job = node.job(name)
+
+    def pieces() -> Iterator[bytes]:
+        for result in _results(job):
+            if result["cut"]:
+                say(f"Note: unit {result['unit']} printed too much, and the middle is left out.")
+            yield from node.read(job["id"], result["stderr"] if stderr else result["stdout"])
+
+    if sys.stdout.isatty():
+        for text in codecs.iterdecode(pieces(), "utf-8", errors="backslashreplace"):
+            sys.stdout.write(plain(text.replace("\r\n", "\n"), keep="\n\t"))
+    else:
+        sys.stdout.buffer.writelines(pieces())
+
+
+@click.command()
+@folder_option
+@job_argument
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def fetch(name: str, folder: Path) -> None:
+    """Write the units' output files, as DIR/UNIT/...
+
+    \b
+    Example:
+      lendgrid fetch last out
+    """
+    node = client()
+    job = node.job(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    written = missed = 0
+    for result in _results(job):
+        for file in result["files"]:
+            path = f"{result['unit']}/{file['path']}"
+            try:
+                write_inside(
+                    folder, path, node.read(job["id"], file["content"]), file["executable"]
+                )
+                written += 1
+            except OSError as error:
+                say(f"{folder}/{path} cannot be written: {error.strerror or error}.")
+                missed += 1
+    if missed:
+        raise Error(f"{count(missed, 'file')} could not be written. Fetch into an empty folder.")
+    hint = "" if written else " Only files that `submit --output` names come back."
+    say(f"Wrote {count(written, 'file')} in {folder}.{hint}")
+
+
+def write_inside(top: Path, path: str, pieces: Iterable[bytes], executable: bool) -> None:
+    """Write a whole file or none, following no link below `top`."""
+    *way, name = parts = path.encode(errors="surrogateescape").split(b"/")
+    if {b"", b".", b".."} & set(parts) or "\0" in path:
+        raise OSError("it is not a plain relative path")
+    with ExitStack() as stack:
+        folder = os.open(top, os.O_DIRECTORY)
+        stack.callback(os.close, folder)
+        for step in way:
+            with suppress(FileExistsError):
+                os.mkdir(step, dir_fd=folder)
+            folder = os.open(step, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        draft = f".lendgrid-{secrets.token_hex(8)}"
+        flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666
+        descriptor = os.open(draft, flags, mode, dir_fd=folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.writelines(pieces)
+            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            os.unlink(draft, dir_fd=folder)
+            raise

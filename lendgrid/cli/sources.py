@@ -1,0 +1,98 @@
+"""Where a sweep's values come from."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+import click
+
+from lendgrid import Error
+from protocol import limits
+from protocol.recipes import check_value, combination
+
+Source = range | list[bytes]
+
+_SPAN = re.compile(r"(-?[0-9]{1,18})(?:-(-?[0-9]{1,18})(?::([0-9]{1,18}))?)?")
+_SEPARATOR = ":::"
+
+
+def parse_array(text: str) -> Source:
+    """`1-100`, `0-10:2`, or several of those and single numbers between commas."""
+    spans = [_span(part.strip()) for part in text.split(",")]
+    most = limits.UNITS if len(spans) == 1 else limits.ROWS
+    if sum(map(len, spans)) > most:
+        raise ValueError(f"it holds more than {most:,} numbers")
+    return spans[0] if len(spans) == 1 else [b"%d" % number for span in spans for number in span]
+
+
+def _span(text: str) -> range:
+    match = _SPAN.fullmatch(text)
+    if not match or int(match[3] or 1) == 0:
+        raise ValueError(f"{text!r} is not a range such as 1-100 or 0-10:2")
+    span = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+    if not span:
+        raise ValueError(f"{text!r} is empty: put the lower end first")
+    return span
+
+
+def read_lines(name: str) -> Source:
+    """The lines of a file, or of standard input for `-`, other than blank ones."""
+    shown = "standard input" if name == "-" else name
+    try:
+        # Bytes that are not UTF-8 pass through, since a line may be a file's name.
+        with open(0 if name == "-" else name, encoding="utf-8-sig", errors="surrogateescape") as f:  # noqa: PTH123
+            values = list(_values(f, shown))
+    except OSError as error:
+        raise Error(f"{shown} cannot be read: {error.strerror}. Check --each-line.") from error
+    if not values:
+        raise Error(f"There are no lines in {shown}, so the job would be empty. Give it some.")
+    return values
+
+
+def _values(file: TextIO, shown: str) -> Iterator[bytes]:
+    for number, line in enumerate(iter(lambda: file.readline(limits.VALUE + 2), ""), 1):
+        if "\0" in line:
+            raise Error(
+                f"Line {number} of {shown} holds a NUL byte, as UTF-16 text does. Save it as UTF-8."
+            )
+        if number > limits.ROWS:
+            raise Error(f"There are over {limits.ROWS:,} lines in {shown}. Split the job.")
+        value = line.removesuffix("\n").encode(errors="surrogateescape")
+        try:
+            check_value(value)
+        except ValueError as error:
+            raise Error(f"Line {number} of {shown}: {error}. Send it with --input.") from error
+        if line.strip():
+            yield value
+
+
+def split_lists(words: Sequence[str]) -> tuple[list[bytes], list[Source]]:
+    """`COMMAND ::: a b ::: 1 2` as the command and its lists."""
+    groups: list[list[bytes]] = [[]]
+    for word in words:
+        if word == _SEPARATOR:
+            groups.append([])
+        else:
+            groups[-1].append(os.fsencode(word))
+    command, *lists = groups
+    if not command or not command[0].strip():
+        raise click.UsageError("The command is missing. Put it after `--`.")
+    if not all(lists):
+        raise Error(f"No values follow a {_SEPARATOR}, so the job would be empty. Give it some.")
+    return command, list(lists)
+
+
+def count_units(sources: Sequence[Source]) -> int:
+    return math.prod(map(len, sources))
+
+
+def units_of(sources: Sequence[Source]) -> Iterator[tuple[int, list[bytes]]]:
+    """Each unit's number and values."""
+    counts = [len(source) for source in sources]
+    for unit in range(1, count_units(sources) + 1):
+        values = (
+            source[row] for source, row in zip(sources, combination(unit, counts), strict=True)
+        )
+        yield unit, [b"%d" % value if isinstance(value, int) else value for value in values]

@@ -1,0 +1,78 @@
+"""Printing. Other people's text passes through `plain`, so that it cannot drive a terminal."""
+
+import json
+import shlex
+import time
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+import click
+
+from lendgrid import Job, Node
+
+_JOINERS = "\u200c\u200d"  # which Persian and emoji need
+
+
+def plain(text: str, keep: str = "") -> str:
+    """Spell out control characters, other than those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if _harmless(c) or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def _harmless(character: str) -> bool:
+    return (
+        character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+    )
+
+
+def say(message: str) -> None:
+    """Tell the person, leaving standard output to data."""
+    click.echo(plain(message), err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value))
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_tree(nodes: Sequence[Node], describe: Callable[[Node], Sequence[object]]) -> None:
+    known = {node["id"] for node in nodes}
+    children: dict[str | None, list[Node]] = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: (node["name"], node["id"])):
+        children[node["parent"] if node["parent"] in known else None].append(node)
+    rows = []
+    pending = [(root, "", "") for root in reversed(children[None])]
+    while pending:
+        node, branch, indent = pending.pop()
+        rows.append([branch + node["name"], *describe(node)])
+        for place, child in enumerate(reversed(children.pop(node["id"], []))):
+            fork, stem = ("├── ", "│   ") if place else ("└── ", "    ")
+            pending.append((child, indent + fork, indent + stem))
+    print_table(rows)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(instant: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(instant))
+
+
+def command_of(job: Job) -> str:
+    return " ".join(job["command"]) if job["shell"] else shlex.join(job["command"])
+
+
+def tally(job: Job) -> str:
+    units = job["units"]
+    counts = {state: units[state] for state in ("failed", "cancelled", "running", "waiting")}
+    others = (f"{number:,} {state}" for state, number in counts.items() if number)
+    return ", ".join([f"{units['done']:,} of {count(units['total'], 'unit')} done", *others])

@@ -1,0 +1,204 @@
+"""A node's HTTP API, as methods."""
+
+import base64
+import json
+import math
+import os
+import socket
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import quote
+
+from lendgrid import submission
+from lendgrid.errors import Error, NotRunning
+from lendgrid.records import Content, Invitation, Job, Node, Result, Role, Status, Ticket
+from lendgrid.submission import Files, Source, Text, as_text
+
+_SOCKET = "api.sock"
+_PAGE = 1000  # results in one request
+_LONGEST_WAIT = 60.0  # in one request
+
+
+def default_folder() -> Path:
+    if named := os.environ.get("LENDGRID_DIR"):
+        return Path(named)
+    import platformdirs
+
+    return platformdirs.user_data_path("lendgrid")
+
+
+class Client:
+    """The node of a folder. A client holds no connection, so threads can share one.
+
+    A job is named by its id, by the start of it, or as "last". Durations are in seconds and sizes
+    in bytes. Every method may raise `Error`.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = Path(folder or default_folder()).expanduser().absolute()
+
+    def status(self) -> Status:
+        return cast(Status, self._ask("GET", "/status"))
+
+    def stop(self) -> int:
+        """Tell the node to stop, and return the id of its process, which ends soon after."""
+        return int(self._ask("POST", "/stop")["pid"])
+
+    def nodes(self) -> list[Node]:
+        """Every node that answers now."""
+        return list(self._ask("GET", "/nodes"))
+
+    def grids(self) -> list[Node]:
+        """The nodes with children, as last heard."""
+        return list(self._ask("GET", "/grids"))
+
+    def invite(
+        self, role: Role = "volunteer", uses: int = 1, lifetime: float = 7 * 86400
+    ) -> Invitation:
+        asked = json.dumps({"role": role, "uses": uses, "lifetime": lifetime})
+        return cast(Invitation, self._ask("POST", "/tickets", asked))
+
+    def tickets(self) -> list[Ticket]:
+        return list(self._ask("GET", "/tickets"))
+
+    def withdraw(self, ticket_id: str) -> None:
+        self._ask("DELETE", f"/tickets/{_segment(ticket_id)}")
+
+    def join(self, ticket: str) -> None:
+        self._ask("PUT", "/parent", json.dumps({"ticket": ticket}))
+
+    def leave(self) -> None:
+        self._ask("DELETE", "/parent")
+
+    def submit(
+        self,
+        command: Sequence[Text],
+        *sources: Source,
+        shell: bool = False,
+        env: Mapping[str, str] | None = None,
+        inputs: Files | None = None,
+        unit_inputs: Iterable[Files] = (),
+        outputs: Iterable[Text] = (),
+        timeout: float | None = None,
+        deadline: float | None = None,
+        retries: int = 0,
+        memory: int | None = None,
+    ) -> str:
+        """Start a unit for each combination of the sources, and return the durable job's id.
+
+        `inputs` go to every unit. `unit_inputs`, if given, has an item for each unit in turn.
+        """
+        words = [command] if isinstance(command, str) else command
+        order = {
+            "command": [as_text(word) for word in words],
+            "shell": shell,
+            "env": {as_text(name): as_text(value) for name, value in (env or {}).items()},
+            "outputs": [as_text(glob) for glob in outputs],
+            "timeout": timeout,
+            "deadline": deadline,
+            "retries": retries,
+            "memory": memory,
+        }
+        body = submission.stream(order, sources, inputs or {}, unit_inputs)
+        return str(self._ask("POST", "/jobs", body)["id"])
+
+    def jobs(self) -> list[Job]:
+        return list(self._ask("GET", "/jobs"))
+
+    def job(self, job: str) -> Job:
+        return self.wait(job, 0)
+
+    def wait(self, job: str, timeout: float | None = None) -> Job:
+        """The job as it is once it has ended, or once `timeout` has passed."""
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            left = max(0, min(end - time.monotonic(), _LONGEST_WAIT))
+            found: Job = self._ask("GET", f"{_job(job)}?wait={left:.3f}")
+            if found["ended"] is not None or time.monotonic() >= end:
+                return found
+            job = found["id"]  # "last" could come to mean another
+
+    def results(self, job: str) -> Iterator[Result]:
+        """The finished units, in order, fetched as they are needed."""
+        path, after = _job(self.job(job)["id"]), 0
+        while page := self._ask("GET", f"{path}/results?after={after}&limit={_PAGE}"):
+            yield from page
+            after = page[-1]["unit"]
+
+    def read(self, job: str, content: Content) -> Iterator[bytes]:
+        """A result's `stdout` or `stderr`, or a file's `content`, in pieces."""
+        if isinstance(content, str):
+            yield base64.b64decode(content)
+            return
+        with self._request("GET", f"{_job(job)}/blobs/{_segment(content['digest'])}") as response:
+            while piece := response.read(submission.PIECE):
+                yield piece
+            if response.length:
+                raise ConnectionResetError
+
+    def cancel(self, job: str) -> Job:
+        return cast(Job, self._ask("POST", f"{_job(job)}/cancel"))
+
+    def retry(self, job: str) -> int:
+        """Run the failed units again, and return how many they are."""
+        return int(self._ask("POST", f"{_job(job)}/retry")["retried"])
+
+    def forget(self, job: str) -> None:
+        self._ask("DELETE", _job(job))
+
+    def _ask(self, method: str, path: str, body: str | Iterable[bytes] | None = None) -> Any:
+        with self._request(method, path, body) as response:
+            return json.load(response)
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, body: str | Iterable[bytes] | None = None
+    ) -> Iterator[HTTPResponse]:
+        with closing(HTTPConnection("lendgrid")) as connection:
+            connection.sock = self._connect()
+            try:
+                connection.request(method, f"/v1{path}", body)
+                with connection.getresponse() as response:
+                    if response.status != 200:
+                        raise Error(json.load(response)["error"])
+                    yield response
+            except (ConnectionError, HTTPException) as error:
+                raise NotRunning(
+                    f"The node in {self.folder} stopped before it had answered. "
+                    "Its jobs are kept: start it again with `lendgrid up`."
+                ) from error
+
+    def _connect(self) -> socket.socket:
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            folder = os.open(self.folder, os.O_PATH)
+            try:
+                sock.connect(f"/proc/self/fd/{folder}/{_SOCKET}")  # fits however long the path is
+            finally:
+                os.close(folder)
+        except OSError as error:
+            sock.close()
+            if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+                raise NotRunning(
+                    f"No node is running in {self.folder}. Start one with `lendgrid up --detach`, "
+                    "or name its folder with --dir or LENDGRID_DIR."
+                ) from None
+            raise Error(
+                f"The node in {self.folder} cannot be reached: {error.strerror}. "
+                "Name a folder of your own with --dir or LENDGRID_DIR."
+            ) from error
+        return sock
+
+
+def _job(name: str) -> str:
+    return f"/jobs/{_segment(name)}"
+
+
+def _segment(name: str) -> str:
+    if not name or "/" in name:
+        raise Error(f"{name!r} is not an id. `lendgrid jobs` and `lendgrid tickets` list them.")
+    return quote(os.fsencode(name))

@@ -1,0 +1,101 @@
+"""What a node answers: plain dictionaries, to which a later release may add keys."""
+
+from typing import Literal, TypedDict
+
+Role = Literal["volunteer", "member"]
+
+
+class Status(TypedDict):
+    id: str
+    name: str
+    pid: int
+    parent: str | None
+    children: list[str]
+    slots: int
+    sandbox: str
+    web: str | None
+    addresses: list[str]
+    role: Role | None
+    capacity: int
+    estimator: str
+    running: int
+    holding: int
+    outbox: int
+    received: dict[str, int]
+    warnings: list[str]
+
+
+class Subtree(TypedDict):
+    nodes: int
+    slots: int
+
+
+class Node(TypedDict):
+    id: str
+    name: str
+    parent: str | None
+    slots: int
+    capacity: int
+    role: Role | None
+    subtree: Subtree
+
+
+class Invitation(TypedDict):
+    ticket: str
+    id: str
+    addresses: list[str]
+
+
+class Ticket(TypedDict):
+    id: str
+    role: Role
+    uses: int
+    expires: float
+
+
+class Units(TypedDict):
+    total: int
+    waiting: int
+    running: int
+    done: int
+    failed: int
+    cancelled: int
+
+
+class Job(TypedDict):
+    id: str
+    state: Literal["waiting", "running", "done", "failed", "cancelled"]
+    units: Units
+    command: list[str]
+    shell: bool
+    submitted: float
+    ended: float | None
+
+
+class Blob(TypedDict):
+    digest: str
+    size: int
+
+
+Content = str | Blob
+"""Output, which `Client.read` turns into bytes."""
+
+
+class File(TypedDict):
+    path: str
+    content: Content
+    executable: bool
+
+
+class Result(TypedDict):
+    unit: int
+    state: Literal["done", "failed"]
+    exit_code: int | None
+    node: str
+    attempts: int
+    seconds: float
+    error: str | None
+    cut: bool
+    stdout: Content
+    stderr: Content
+    files: list[File]

@@ -1,0 +1,69 @@
+"""The socket, and Hypercorn on each of its connections."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import trio
+from hypercorn import Config
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+
+from node.api.routes import application
+from node.node import Node
+from protocol.errors import Refused
+
+log = logging.getLogger(__name__)
+
+
+async def serve_api(
+    node: Node, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Serve until cancelled. The caller holds the folder's lock, so an old socket is stale."""
+    config = Config()
+    config.errorlog = log
+    app: Callable[..., Any] = application(node)
+
+    async def converse(stream: Any) -> None:
+        # Hypercorn shields its writes, so under its own `serve` a client that has stopped reading
+        # (`lendgrid cat | less`) keeps the node from stopping. Closing the stream ends the write.
+        async def close_when_cancelled() -> None:
+            async with stream:
+                await trio.sleep_forever()
+
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(close_when_cancelled)
+                await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
+                nursery.cancel_scope.cancel()
+        except* Exception:
+            log.exception("a request to the API failed")
+
+    listener = await _listen(node.folder.socket)
+    try:
+        task_status.started()
+        await trio.serve_listeners(converse, [listener])
+    finally:
+        node.folder.socket.unlink(missing_ok=True)
+
+
+async def _listen(path: Path) -> trio.SocketListener:
+    sock = trio.socket.socket(trio.socket.AF_UNIX)
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        path.unlink(missing_ok=True)
+        os.fchmod(sock.fileno(), 0o600)  # Linux gives the socket's mode to the file that bind makes
+        await sock.bind(f"/proc/self/fd/{folder}/{path.name}")  # an address holds only 107 bytes
+        sock.listen(1024)
+    except OSError as error:
+        sock.close()
+        raise Refused(
+            f"The socket {path} cannot be made: {error.strerror}. "
+            "Name a folder on a local disk with --dir."
+        ) from error
+    finally:
+        os.close(folder)
+    return trio.SocketListener(sock)

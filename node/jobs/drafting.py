@@ -1,0 +1,236 @@
+"""Builds a job's pages and manifest from a submission.
+
+A submission is a stream of JSON lines: an `Order`, then any `Part`s. Text stands for its UTF-8
+bytes, and a lone surrogate for a byte that is not UTF-8, as in Python's file names.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+from trio.to_thread import run_sync
+
+from node.blobs import BlobStore
+from node.jobs.layout import Layout
+from node.jobs.pages import PageWriter
+from protocol import limits
+from protocol.blobs import Blob
+from protocol.codec import decode, encode
+from protocol.errors import Refused, Violation
+from protocol.fields import Count
+from protocol.files import File
+from protocol.manifests import Manifest, Needs
+from protocol.placeholders import parse_command
+from protocol.recipes import COMMAND, SOURCES, Cells, Numbers, OwnFiles, Recipe, Rows, check_value
+
+Duration = Annotated[float, Meta(gt=0)]
+Entry = tuple[str, Count, bool]
+"""An input: its path, which of the uploads it holds, and whether it is executable."""
+
+_FILE = 100  # about what a file's entry takes in a page, beyond its path
+_DATES = 64  # room in a manifest for what signing adds
+
+
+class Order(Struct, forbid_unknown_fields=True):
+    command: list[str]
+    shell: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    sources: Annotated[list[Numbers | list[str]], Meta(max_length=SOURCES)] = field(
+        default_factory=list
+    )
+    outputs: list[str] = field(default_factory=list)
+    timeout: Duration | None = None
+    deadline: Duration | None = None
+    retries: Annotated[int, Meta(ge=0, le=limits.RETRIES)] = 0
+    memory: Count | None = None
+
+
+class Values(Struct, tag="values"):
+    """More of a source that is a list."""
+
+    source: Count
+    values: list[str]
+
+
+class Upload(Struct, tag="upload"):
+    """This many bytes follow the line. Uploads count from 0."""
+
+    size: Count
+
+
+class Shared(Struct, tag="shared"):
+    """Inputs of every unit. They come before any unit's own."""
+
+    files: list[Entry]
+
+
+class Own(Struct, tag="own"):
+    """The inputs of the next unit alone."""
+
+    files: Annotated[list[Entry], Meta(max_length=limits.INPUT_FILES)]
+
+
+Part = Values | Upload | Shared | Own
+
+
+async def draft_manifest(
+    body: AsyncIterator[bytes], blobs: BlobStore, shelf: str, origin: str, nonce: bytes
+) -> Manifest:
+    """On return, all that the manifest names is durable on `shelf`. On failure it is gone."""
+    reader = _Reader(body)
+    try:
+        order = await reader.record(Order)
+        if order is None:
+            raise ValueError("the request is empty")
+        drafter = _Drafter(order, blobs, shelf)
+        for index, source in enumerate(order.sources):
+            if isinstance(source, list):
+                await drafter.take(Values(index, source), reader)
+        part: Part | None
+        while part := await reader.record(Part):
+            await drafter.take(part, reader)
+        return await drafter.finish(origin, nonce)
+    except Exception as error:
+        await blobs.drop(shelf)
+        if isinstance(error, ValueError | Violation | RecursionError):
+            raise Refused(
+                f"The job was not submitted: {error}. Correct that and try again."
+            ) from error
+        raise
+
+
+class _Reader:
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self._buffer = bytearray()
+
+    async def record(self, kind: Any) -> Any:
+        """The next line as a `kind`, or None at the end."""
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0:
+            searched = end = len(self._buffer)
+            if end > limits.PAGE:
+                raise ValueError(f"a line of the request is over {limits.PAGE // limits.MIB} MiB")
+            if not await self._fill():
+                break
+        line = self._take(end + 1)
+        # msgspec's own parser refuses lone surrogates.
+        return msgspec.convert(json.loads(line), kind) if line else None
+
+    async def read(self, size: int) -> bytes:
+        while len(self._buffer) < size:
+            if not await self._fill():
+                raise ValueError("the request ends inside an upload")
+        return self._take(size)
+
+    def _take(self, size: int) -> bytes:
+        taken = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return taken
+
+    async def _fill(self) -> bool:
+        chunk = await anext(self._chunks, None)
+        self._buffer += chunk or b""
+        return chunk is not None
+
+
+class _Drafter:
+    def __init__(self, order: Order, blobs: BlobStore, shelf: str) -> None:
+        self._order = order
+        self._blobs = blobs
+        self._shelf = shelf
+        self._lists = {
+            index: PageWriter[Cells](self._store_page)
+            for index, source in enumerate(order.sources)
+            if isinstance(source, list)
+        }
+        self._longest = [len(str(2**64))] * len(order.sources)
+        self._shared = PageWriter[File](self._store_page)
+        self._own = PageWriter[OwnFiles](self._store_page)
+        self._layout = Layout()
+        self._uploads: list[Blob] = []
+
+    async def take(self, part: Part, reader: _Reader) -> None:
+        match part:
+            case Values():
+                await self._add_values(part)
+            case Upload():
+                self._uploads.append(await self._upload(part.size, reader))
+            case Shared():
+                if self._own.count:
+                    raise ValueError("shared inputs come before any unit's own")
+                for file in map(self._file, part.files):
+                    self._layout.add(file.path)
+                    await self._shared.add(file, len(file.path) + _FILE)
+            case Own():
+                files = tuple(map(self._file, part.files))
+                Layout((file.path for file in files), self._layout)
+                await self._own.add(files, 1 + sum(len(file.path) + _FILE for file in files))
+
+    async def finish(self, origin: str, nonce: bytes) -> Manifest:
+        order = self._order
+        words = tuple(map(_bytes, order.command))
+        recipe = Recipe(
+            command=(b" ".join(words),) if order.shell else words,
+            shell=order.shell,
+            env=tuple((_bytes(name), _bytes(value)) for name, value in order.env.items()),
+            sources=tuple(
+                [
+                    source if isinstance(source, Numbers) else Rows(await self._lists[i].finish())
+                    for i, source in enumerate(order.sources)
+                ]
+            ),
+            inputs=await self._shared.finish(),
+            own_inputs=await self._own.finish(),
+            outputs=tuple(map(_bytes, order.outputs)),
+            timeout=order.timeout,
+        )
+        command = parse_command(recipe.command, recipe.columns, recipe.shell)
+        if sum(self._longest) * (len(command.placeholders) + 1) > COMMAND:
+            raise ValueError("its longest values would make too long a command")
+        needs = Needs(order.memory or 0)
+        encoded = encode(
+            Manifest(
+                origin, nonce, 0, 0, recipe.units, recipe, needs, order.deadline, order.retries
+            )
+        )
+        if len(encoded) + _DATES > limits.MANIFEST:
+            raise ValueError(
+                f"its command and variables are over {limits.MANIFEST // limits.MIB} MiB"
+            )
+        if self._uploads:
+            await run_sync(self._blobs.sync, self._shelf)
+        return decode(encoded, Manifest)  # checked just as every other node will check it
+
+    async def _add_values(self, part: Values) -> None:
+        if part.source not in self._lists:
+            raise ValueError(f"source {part.source} is not a list")
+        writer = self._lists[part.source]
+        if writer.count + len(part.values) > limits.ROWS:
+            raise ValueError(f"a source holds at most {limits.ROWS:,} values")
+        for value in map(_bytes, part.values):
+            check_value(value)
+            self._longest[part.source] = max(self._longest[part.source], len(value))
+            await writer.add((value,), len(value) + 3)
+
+    def _file(self, entry: Entry) -> File:
+        path, upload, executable = entry
+        if upload >= len(self._uploads):
+            raise ValueError(f"upload {upload} has not been sent")
+        return File(_bytes(path), self._uploads[upload], executable)
+
+    async def _store_page(self, data: bytes) -> Blob:
+        return await self._blobs.add_bytes(self._shelf, data)
+
+    async def _upload(self, size: int, reader: _Reader) -> Blob:
+        """Like `BlobStore.add_stream`, but leaves the shelf to be synced once, for all files."""
+        with self._blobs.draft(self._shelf, "upload") as draft:
+            for done in range(0, size or 1, limits.MIB):
+                await run_sync(draft.append, await reader.read(min(limits.MIB, size - done)))
+            return await run_sync(draft.publish, draft.path.parent)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
