@@ -128,7 +128,7 @@ def _job(random: Random, origin: str, seconds: float, span: float) -> dict[str, 
         "at": round(random.uniform(0, 0.7) * span, 3),
         "units": random.choice([1, 5, 20, 60]) * (3 if seconds < 1 else 1),
         "gflop": {"around": [seconds, random.choice([0, 0.5, 1])]},
-        "retries": random.choice([0, 1, 3]),
+        "retries": random.choice([0, 0, 1, 3]),
         "input": random.choice([0, "100K"]),
     }
     if random.random() < 0.7:

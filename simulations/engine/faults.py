@@ -1,7 +1,8 @@
 """Faults at random moments, each of which ends by itself, and all by the scenario's `until`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mesh.effects import Accepted, Effects, Opened, Reopened, Tallied
 from mesh.events import CancelJob, Equipped, Retry, Stopping
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
     from .simulation import Simulation
 
 _JUMPS = (MINUTE, HOUR, 2 * DAY, 40 * DAY)  # the last outlives every grant and manifest
+
+
+T = TypeVar("T")
+
+
+class _NothingToHit(Exception):
+    pass
 
 
 class Faults(Observer):
@@ -66,8 +74,14 @@ class Faults(Observer):
         # Grids are few, but most rules are theirs.
         body = self._random.choice(self._random.choice([self._bodies, self._grids]))
         if body.is_up:
-            self.struck[kind] += 1
-            getattr(self, kind)(body)
+            with suppress(_NothingToHit, Refused):
+                getattr(self, kind)(body)
+                self.struck[kind] += 1
+
+    def _one_of(self, targets: Iterable[T]) -> T:
+        if not (targets := list(targets)):
+            raise _NothingToHit
+        return self._random.choice(targets)
 
     def _lasting(self) -> float:
         lasting = self._rates.lasting.at(self._random.random() or 0.5)
@@ -91,10 +105,9 @@ class Faults(Observer):
         exit_once_committed()
 
     def drop(self, body: Body) -> None:
-        if body.port.ends:
-            end = self._random.choice(list(body.port.ends))
-            body.report(f"lost its link to {end.other.port.body.node.name}")
-            end.sever("it was reset")
+        end = self._one_of(body.port.ends)
+        body.report(f"lost its link to {end.other.port.body.node.name}")
+        end.sever("it was reset")
 
     def partition(self, body: Body) -> None:
         if self._random.random() < 0.5:
@@ -116,21 +129,27 @@ class Faults(Observer):
         body.tell(Equipped(body.settings.resources, has_room=False))
         body.later(self._lasting(), body.tell, Equipped(body.settings.resources))
 
-    def broken_run(self, body: Body) -> None:
-        if body.slots.runs:
-            body.slots.stop(self._random.choice(list(body.slots.runs)), "its sandbox broke")
+    # These need work under way, so they look for it on any node.
 
-    def cancel(self, body: Body) -> None:
-        if job := self._job_at(body):
-            with suppress(Refused):  # it has ended
-                body.tell(CancelJob(job))
+    def broken_run(self, _: Body) -> None:
+        body = self._one_of(body for body in self._bodies if body.is_up and body.slots.runs)
+        body.slots.stop(self._one_of(body.slots.runs), "its sandbox broke")
 
-    def retry(self, body: Body) -> None:
-        job = self._job_at(body)
-        if job and self._failed.get(job) and not body.is_dirty:
-            with suppress(Refused):  # it was cancelled
-                body.tell(Retry(self._manifests[job], self._tallies[job], self._failed[job]))
+    def cancel(self, _: Body) -> None:
+        job, origin = self._one_of(
+            (job, origin) for job, origin in self._reachable() if self._tallies[job].unfinished
+        )
+        origin.tell(CancelJob(job))
 
-    def _job_at(self, body: Body) -> JobId | None:
-        jobs = [job for job, manifest in self._manifests.items() if manifest.origin == body.id]
-        return self._random.choice(jobs) if jobs else None
+    def retry(self, _: Body) -> None:
+        job, origin = self._one_of(
+            (job, origin)
+            for job, origin in self._reachable()
+            if self._failed.get(job) and not origin.is_dirty  # its history is up to date
+        )
+        origin.tell(Retry(self._manifests[job], self._tallies[job], self._failed[job]))
+
+    def _reachable(self) -> list[tuple[JobId, Body]]:
+        bodies = self._simulation.network.bodies
+        origins = ((job, bodies[manifest.origin]) for job, manifest in self._manifests.items())
+        return [(job, origin) for job, origin in origins if origin.is_up]

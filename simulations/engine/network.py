@@ -73,7 +73,17 @@ def latency(one: Node, other: Node) -> float:
 class End:
     """One end of a connection. `None` in its stream is the other end's close."""
 
-    __slots__ = ("admitted", "held", "is_open", "latency", "number", "other", "port", "stalled_at")
+    __slots__ = (
+        "admitted",
+        "held",
+        "hung_up",
+        "is_open",
+        "latency",
+        "number",
+        "other",
+        "port",
+        "stalled_at",
+    )
     other: "End"
 
     def __init__(self, port: "Port", number: int, latency: float) -> None:
@@ -81,6 +91,7 @@ class End:
         self.number = number
         self.latency = latency
         self.is_open = True
+        self.hung_up = False
         self.admitted = False
         self.held: tuple[Message | None, ...] = ()
         self.stalled_at: float | None = None
@@ -166,9 +177,8 @@ class Port:
         if isinstance(action, Send | Admit):
             return self._current.get(action.peer)
         if isinstance(action, Hangup):
-            self._dials.pop(action.peer, None)
             if end := self._current.pop(action.peer, None):
-                end.number = 0  # nothing more is passed on, even while the close awaits a commit
+                end.hung_up = True  # at once, though the close may await a commit
             return end
         return None
 
@@ -204,16 +214,19 @@ class Port:
 
     def _adopt(self, peer: NodeId, end: End) -> bool:
         """Make it the one connection to the peer, unless there is a newer one."""
-        if not end.number:
+        if end.hung_up:
             return False
-        if old := self._current.get(peer):
-            if old.number > end.number:
-                end.close()
-                return False
-            old.close()
-            self.lose(old, "a newer connection replaced it")
+        if peer in self._current and self._current[peer].number > end.number:
+            end.close()
+            return False
+        self._displace(peer)
         self._current[peer] = end
         return True
+
+    def _displace(self, peer: NodeId) -> None:
+        if old := self._current.get(peer):
+            old.close()
+            self.lose(old, "it connected again")
 
     # Dialling
 
@@ -248,5 +261,6 @@ class Port:
     def _give_up(self, peer: NodeId, dial: object) -> None:
         if self._dials.get(peer) is dial:
             del self._dials[peer]
-            if peer not in self._current:
-                self.body.tell(Disconnected(peer, "it did not answer"))
+            # The mesh would take the failure for the end of a link that the peer made meanwhile.
+            self._displace(peer)
+            self.body.tell(Disconnected(peer, "it did not answer"))

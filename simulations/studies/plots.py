@@ -71,6 +71,7 @@ def overview(comparison: Comparison) -> Figure:
     slow.set(xlabel="Makespan over its lower bound", xlim=(1, None), ylim=(len(cases) - 0.5, -0.5))
     most = max(waste.get_xlim()[1], 0.01)
     waste.set(xlabel="Share of computing wasted", xlim=(-0.03 * most, most))
+    waste.locator_params("x", nbins=5)
     waste.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*slow.get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
@@ -112,7 +113,7 @@ def trade_off(case: Case) -> Figure:
     axes.set(xlabel=f"Makespan ({unit})", ylabel="Wasted CPU (h)", xlim=(0, None))
     most = max(axes.get_ylim()[1], 0.1)
     axes.set_ylim(-0.04 * most, most)  # so that a marker at no waste shows whole
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=4)
     return figure
 
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 import simulations
 from mesh import Mesh
-from mesh.effects import Accepted, Send
+from mesh.effects import Accepted, Send, Start
 from mesh.estimators import Nac
 from mesh.events import Ran, Submit, Woken
-from mesh.rows import ChildRow, DebtRow, ParcelRow, ParentRow
+from mesh.rows import ChildRow, DebtRow, LedgerRow, ParcelRow, ParentRow
 from protocol.messages import Lend
 from protocol.ranges import Ranges
 from simulations.checking.checkers import checked
@@ -109,6 +109,18 @@ def remembers_every_job(mesh, event, effects):
 
 
 @mutant
+def keeps_a_log(mesh, event, effects):
+    for row in list(effects.writes.values()):
+        if isinstance(row, LedgerRow):
+            effects.writes |= {("log", f"{row} {n}"): row for n in range(10)}
+
+
+@mutant
+def starts_twice(mesh, event, effects):
+    effects.now += [replace(a, run="again") for a in effects.now if isinstance(a, Start)]
+
+
+@mutant
 def spins(mesh, event, effects):
     effects.wake_at = 0
 
@@ -142,6 +154,8 @@ def miscounts(mesh, event, effects):
         (never_deletes, "it keeps a ParcelRow"),
         (discards_early, "discarded a result that the origin had not acknowledged"),
         (remembers_every_job, "keeps a job that has ended, in Mutant"),
+        (keeps_a_log, "rows, more than its units can need"),
+        (starts_twice, "more units than it has slots"),
         (spins, "events went by"),
         (is_its_own_parent, "closes a cycle"),
         (keeps_no_children, "not its one parent"),
