@@ -176,7 +176,7 @@ class Driver:
             for action in group.held:
                 action()
             for job in {entry.job for entry in group.commit.history}:
-                if watcher := self._watchers.pop(job, None):
+                if (watcher := self._watchers.pop(job, None)) is not None:
                     watcher.set()
         finally:
             self._writing = None
