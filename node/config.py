@@ -3,6 +3,7 @@
 import difflib
 import os
 import socket
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -113,7 +114,8 @@ def _setting(key: str, value: object) -> Any:
 
 def _name(value: object) -> str:
     name = msgspec.convert(value, str)
-    if not (name.strip() and name.isprintable() and len(name) <= limits.NAME):
+    garbled = any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
+    if garbled or not name.strip() or len(name) > limits.NAME:
         raise ValueError(f"a name is 1 to {limits.NAME} printable characters")
     return name
 

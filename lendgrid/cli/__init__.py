@@ -1,5 +1,6 @@
 """The `lendgrid` command. Each subcommand's module is imported only when it is called for."""
 
+import io
 import os
 import signal
 import sys
@@ -36,6 +37,8 @@ class _Lendgrid(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
         try:
             try:
                 return super().invoke(ctx)

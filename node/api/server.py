@@ -37,7 +37,7 @@ async def serve_api(
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(close_when_cancelled)
-                await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
+                await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)
                 nursery.cancel_scope.cancel()
         except* Exception:
             log.exception("a request to the API failed")

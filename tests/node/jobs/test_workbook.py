@@ -1,0 +1,139 @@
+"""From the client's stream, through the origin's pages, to an executor's tasks."""
+
+import pytest
+from msgspec.structs import replace
+
+from lendgrid import submission
+from node.blobs import BlobStore
+from node.jobs.drafting import draft_manifest
+from node.jobs.tasks import Workbook
+from protocol.codec import encode
+from protocol.errors import Refused, Violation
+from protocol.files import File
+from protocol.manifests import Manifest
+from protocol.ranges import Ranges
+from protocol.recipes import Numbers, Page, Recipe, Rows
+
+ORIGIN, NONCE = "0" * 64, bytes(16)
+
+
+class Origin:
+    def __init__(self, folder):
+        self.store = BlobStore(folder)
+        self.fetched = []
+
+    async def receive(self, pieces):
+        async def body():
+            for piece in pieces:
+                yield piece
+
+        return await draft_manifest(body(), self.store, "job", ORIGIN, NONCE)
+
+    async def submit(self, command, *sources, inputs=None, own=(), **order):
+        order["command"] = command
+        return await self.receive(submission.stream(order, sources, inputs or {}, own))
+
+    def workbook(self, manifest):
+        async def fetch(blobs):
+            self.fetched += blobs
+
+        return Workbook(manifest, fetch, lambda blob: self.store.path("job", blob.digest))
+
+
+@pytest.fixture
+def origin(tmp_path):
+    return Origin(tmp_path / "blobs")
+
+
+async def test_units_are_combinations(origin):
+    manifest = await origin.submit(["p", "{1}", "{2}"], range(0, 11, 5), [b"\xff", "a b"])
+    tasks = await origin.workbook(manifest).tasks(Ranges(1, 7))
+    expected = [[n, v] for n in (b"0", b"5", b"10") for v in (b"\xff", b"a b")]
+    assert [task.argv[1:] for task in tasks] == expected
+    assert tasks[3].env == {b"LENDGRID_UNIT": b"4", b"LENDGRID_VALUE": b"5 a b"}
+    assert origin.fetched == []  # a short list travels in the manifest
+
+
+async def test_an_executor_fetches_only_the_pages_of_its_units_and_once(origin):
+    manifest = await origin.submit(["p", "{}"], (f"line {n:020}" for n in range(1, 50_001)))
+    pages = manifest.recipe.sources[0].pages
+    assert len(pages) > 10 and len(encode(manifest)) < 3000
+    workbook, edge = origin.workbook(manifest), pages[0].rows
+    for units in (Ranges(edge, edge + 2), Ranges(1, 3, 50_000, 50_001)):
+        tasks = await workbook.tasks(units)
+        assert [task.argv[1] for task in tasks] == [b"line %020d" % n for n in units]
+    assert origin.fetched == [pages[0].content, pages[1].content, pages[-1].content]
+
+
+async def test_an_executor_fetches_only_the_files_of_its_units(origin, tmp_path):
+    for name in ("model", "1", "2", "3"):
+        (tmp_path / name).write_text(name)
+    (tmp_path / "model").chmod(0o755)
+    own = [{"data/in": tmp_path / name} for name in "123"]
+    manifest = await origin.submit(["./m"], range(3), inputs={"m": tmp_path / "model"}, own=own)
+    workbook = origin.workbook(manifest)
+    (shared,) = (await workbook.setup()).inputs
+    ((mine,),) = [task.inputs for task in await workbook.tasks(Ranges(2, 3))]
+    assert (shared.path, shared.source.read_text(), shared.executable) == ("m", "model", True)
+    assert (mine.path, mine.source.read_text(), mine.executable) == ("data/in", "2", False)
+    assert len(origin.fetched) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "empty"),
+        (b"{nonsense", "Expecting"),
+        (b"[" * 100_000, "recursion"),
+        (b'{"command": []}', "length >= 1"),
+        (b'{"command": ["x"], "colour": 1}', "colour"),
+        (b'{"command": ["x"], "sources": [[]]}', "1 to 10,000,000 values"),
+        (b'{"command": ["x"], "sources": [["a\\u0000"]]}', "NUL"),
+        (b'{"command": ["%s"], "sources": [["%s"]]}' % (b"{}" * 999, b"v" * 9999), "too long"),
+        (b'{"command": [%s"x"]}' % (b'"%s",' % (b"x" * 99_999) * 11), "1 MiB"),
+        (b'{"command": ["x"]}\n{"type": "upload", "size": 9}\nshort', "inside an upload"),
+        (b'{"command": ["x"]}\n{"type": "shared", "files": [["a", 0, false]]}', "not been sent"),
+        (
+            b'{"command": ["x"]}\n{"type": "upload", "size": 0}\n'
+            b'{"type": "shared", "files": [["../a", 0, false]]}',
+            "plain relative path",
+        ),
+        (
+            b'{"command": ["x"]}\n{"type": "upload", "size": 0}\n'
+            b'{"type": "shared", "files": [["a", 0, false]]}\n'
+            b'{"type": "own", "files": [["a/b", 0, false]]}',
+            "two inputs",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_bad_submission_is_refused_and_leaves_nothing(origin, body, cause):
+    with pytest.raises(Refused, match=cause):
+        await origin.receive([body])
+    assert origin.store.shelves() == []
+
+
+def page(*rows):
+    return (Page(len(rows), encode(rows)),)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"sources": (Numbers(1, 2),)},
+        {"sources": (Rows((Page(1, b"\xff"),)),)},
+        {"sources": (Rows((Page(1, encode([[b"a"], [b"b"]])),)),)},
+        {"sources": (Rows(page([b"a", b"b"])),)},
+        {"sources": (Rows(page([b"\0"])),)},
+        {"sources": (Rows(page([b"v" * 9999])),), "command": (b"{}" * 999,)},
+        {"inputs": page({"path": b"../key"})},
+        {"inputs": page(File(b"inline", b"x"))},
+        {"inputs": page(File(b"a"), File(b"a/b"))},
+        {"own_inputs": page([File(b"a"), File(b"a")])},
+    ],
+)
+async def test_a_senseless_job_is_a_violation(origin, fields):
+    workbook = origin.workbook(Manifest(ORIGIN, NONCE, 0, 0, 1, replace(Recipe((b"x",)), **fields)))
+    with pytest.raises(Violation):
+        await workbook.setup()
+        await workbook.tasks(Ranges(1, 2))
