@@ -1,0 +1,40 @@
+"""A real node that tampers with the results that pass through it: `rogue.py MODE ARGUMENTS...`."""
+
+import sys
+
+from msgspec.structs import replace
+
+from lendgrid.cli import main
+from node.body.network import Network
+from protocol.codec import encode
+from protocol.identity import Identity, Signed
+from protocol.messages import Ack, Results
+from protocol.results import Receipt
+
+MODE = sys.argv.pop(1)
+NOBODY = Identity(bytes(32))
+honest = Network.sender
+
+
+def sender(network, peer, message):
+    if not isinstance(message, Results):
+        return honest(network, peer, message)
+    real = message.batch
+    lies = tuple(replace(result, stdout=b"forged\n") for result in real.record.results)
+    batch = replace(real.record, results=lies)
+    receipt = Receipt(real.signer, batch.id)
+    peer, message = {
+        "alter": (peer, replace(message, batch=claiming(real.signer, batch, real.signature))),
+        "resign": (peer, replace(message, batch=NOBODY.sign(batch))),
+        "own-receipt": (real.signer, Ack(NOBODY.sign(receipt))),
+        "false-receipt": (real.signer, Ack(claiming(batch.origin, receipt, real.signature))),
+    }[MODE]
+    return honest(network, peer, message)
+
+
+def claiming(signer, record, signature):
+    return Signed(record, signer, encode(record), signature)
+
+
+Network.sender = sender
+main()

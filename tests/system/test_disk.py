@@ -1,0 +1,85 @@
+"""A node's folder when the disk misbehaves."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+
+import pytest
+
+from tests.grid import eventually
+from tests.system.users import submit, units
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """It holds the nodes whose names start with disk/."""
+    path = tmp_path / "grid" / "disk"
+    path.mkdir(parents=True)
+    mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", path]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small file system needs root")
+    yield path
+    subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def fill(disk):
+    with suppress(OSError), (disk / "ballast").open("ab", buffering=0) as ballast:
+        while True:
+            ballast.write(bytes(1 << 16))
+
+
+def test_a_machine_with_a_full_disk_declines_work_says_so_and_recovers(small_disk, grid):
+    parent = grid.up("parent", slots=0)
+    machine = grid.up("disk/machine", slots=1, parent=parent)
+    fill(small_disk)
+    eventually(lambda: "disk is full" in str(machine.client.status()["warnings"]))
+    job = submit(parent, "--array", "1-3", "--", "seq", "5000")
+    assert (units(parent, job)["waiting"], machine.client.status()["capacity"]) == (3, 0)
+    (small_disk / "ballast").unlink()
+    parent.run("wait", job, "--timeout", "60s")
+
+
+def test_an_origin_whose_commit_fails_loses_nothing(small_disk, grid):
+    origin = grid.up("disk/origin", slots=0)
+    grid.up("machine", slots=2, parent=origin)
+    job = submit(origin, "--array", "1-40", "--shell", "--", "sleep 0.2; echo {}")
+    eventually(lambda: units(origin, job)["done"])
+    fill(small_disk)
+    eventually(lambda: "cannot write its database" in str(origin.client.status()["warnings"]))
+    refused = origin.run("submit", "--", "true", check=False)
+    assert refused.returncode == 1
+    assert "disk" in refused.stderr
+    (small_disk / "ballast").unlink()
+    origin.run("wait", job, "--timeout", "90s")
+    assert origin.run("cat", job).stdout.split() == [str(n) for n in range(1, 41)]
+    assert [each["id"] for each in origin.json("jobs")] == [job]
+
+
+def test_a_damaged_or_newer_database_is_named_and_left_as_it_is(grid):
+    node = grid.up("node", slots=1)
+    submit(node, "--array", "1-200", "--wait", "--", "seq", "100")
+    node.run("down")
+    database = node.folder / "node.db"
+    sound = database.read_bytes()
+
+    def refusal():
+        before = database.read_bytes()
+        started = node.run("up", "--detach", check=False)
+        assert started.returncode == 1
+        assert "Traceback" not in started.stderr
+        assert database.read_bytes() == before
+        return started.stderr
+
+    for damaged in (sound[:-8192] + bytes(8192), sound[: len(sound) // 2], os.urandom(len(sound))):
+        database.write_bytes(damaged)
+        assert f"{database} is damaged" in refusal()
+    database.write_bytes(sound)
+    with closing(sqlite3.connect(database)) as db:
+        db.execute("PRAGMA user_version = 99")
+    assert "version 99" in refusal()
+
+    database.write_bytes(sound)
+    node.up()
+    assert len(node.json("results", "last")) == 200
