@@ -1,0 +1,108 @@
+"""What `submit` makes of its arguments, seen through --dry-run, which needs no node."""
+
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from lendgrid.cli import main
+from lendgrid.cli.inputs import Inputs
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    for name in ("work/a/x", "work/b/x", "work/node/key", "x", "y/z"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    monkeypatch.chdir(tmp_path / "work")
+
+
+def dry_run(*args):
+    return CliRunner().invoke(main, ["submit", "--dry-run", *args], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("args", "lines"),
+    [
+        ("-- echo {#}", ["echo 1"]),
+        ("--array 0-10:5 -- echo {}", ["echo 0", "echo 5", "echo 10"]),
+        ("--array=-1-0,7 echo -n {}", ["echo -n -1", "echo -n 0", "echo -n 7"]),
+        ("-- p {1} {2} ::: a b ::: 1 2", ["p a 1", "p a 2", "p b 1", "p b 2"]),
+        ("--shell -- wc <{} >{.}.n ::: a.txt", ["wc <a.txt >a.n"]),
+        ("-- echo {} ::: $(id)", ["echo '$(id)'"]),
+    ],
+)
+def test_commands(args, lines):
+    assert dry_run(*args.split()).stdout.splitlines() == lines
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"a b\n\xc3\xa9\n", b"\xef\xbb\xbfa b\r\n\xc3\xa9", b"\na b\r\r \t\r\xc3\xa9\n\n"],
+)
+def test_lines_as_people_save_them(content):
+    Path("list").write_bytes(content)
+    assert dry_run("--each-line", "list", "p", "{}").stdout == "p 'a b'\np 'é'\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n\n", "no lines"),
+        ("a\r\n".encode("utf-16"), "UTF-16"),
+        (b"a\n" + b"b" * 10**6, "Line 2"),
+    ],
+    ids=["empty", "utf-16", "long"],
+)
+def test_a_list_that_cannot_be_used_is_refused(content, cause):
+    Path("list").write_bytes(content)
+    refused = dry_run("--each-line", "list", "p", "{}")
+    assert refused.exit_code == 1 and cause in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "cause"),
+    [
+        ("", 2, "command is missing"),
+        ("--array 5-1 p", 2, "lower end first"),
+        ("--array 1-9:0 p", 2, "not a range"),
+        ("--array 1-9999999999999 p", 2, "more than"),
+        ("--array 1-9999999 --array 1-9999999 p", 1, "more than"),
+        ("--env A p", 2, "NAME=VALUE"),
+        ("--timeout soon p", 2, "90s"),
+        ("--memory 0M p", 2, "more than zero"),
+        ("--output ../* p", 2, "relative path"),
+        ("p :::", 1, "No values"),
+        ("--each-line gone p", 1, "gone cannot be read"),
+        ("--input gone p", 1, "gone cannot be read"),
+        ("--input {} p ::: a/x gone", 1, "gone cannot be read"),
+        ("--input /dev/null p", 1, "not a file or a folder"),
+        ("--input ../x --input ../work/a/x p", 1, "both arrive as x"),
+        ("--input ../x --input {} p ::: ../work/a/x", 1, "both arrive as x"),
+        ("./gone", 1, "not a file here"),
+        ("a/x", 1, "chmod +x"),
+    ],
+)
+def test_mistakes_are_named(args, status, cause):
+    refused = dry_run(*args.split())
+    assert (refused.exit_code, refused.stdout) == (status, "") and cause in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("paths", "places"),
+    [
+        (["./a/x", "a"], ["a/x"]),
+        (["../x", "../y/"], ["x", "y/z"]),
+        (["."], ["a/x", "b/x"]),  # and not the node's key
+    ],
+)
+def test_where_inputs_arrive(paths, places):
+    inputs = Inputs(private=Path("node").absolute())
+    inputs.add(map(os.fsencode, paths))
+    assert list(inputs.files) == places
+
+
+def test_a_loop_of_links_is_refused():
+    Path("a/loop").symlink_to(".")
+    assert "links to a folder that holds it" in dry_run("--input", "a", "p").stderr
