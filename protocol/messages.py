@@ -7,7 +7,7 @@ from msgspec import Meta
 from protocol import limits
 from protocol.adverts import Advert, Contact, Subtree
 from protocol.codec import Record, decode, encode
-from protocol.fields import Amount, Count, Instant, JobId, Name, Seconds, Serial, Text
+from protocol.fields import Amount, Count, Instant, JobId, Name, Seconds, Serial, Speed, Text
 from protocol.grants import Grant, Lineage
 from protocol.identity import NodeId, Signed
 from protocol.manifests import Manifest
@@ -89,7 +89,10 @@ class Outlook(_Message, frozen=True):
 
     job: JobId
     work: Amount | None = None  # of a typical unit: its seconds times its executor's speed
+    spread: Annotated[float, Meta(ge=0, le=10)] = 0.0  # of the logarithm of that work
+    speed: Speed = 1.0  # of the average slot within the origin's reach
     horizon: Seconds | None = None  # a unit that takes longer would hold the job back
+    risk: Amount = 1.0  # the greatest chance of that which is worth taking
     tail: bool = False  # every unit has been lent
     avoid: tuple[NodeId, ...] = ()  # executors that are set aside
 
@@ -132,6 +135,7 @@ class Want(_Message, frozen=True):
     slots: Count = 0  # within reach now
     power: Amount = 0.0  # the sum of those slots' speeds
     grid: bool = False  # it lends onward
+    idle: Amount = 0.0  # the part of its power that stands idle because a job does not suit it
 
 
 class Overdue(_AboutLease, frozen=True):

@@ -1,7 +1,8 @@
 """How much a grid asks for, and how it lends that on. docs/estimators.md compares them."""
 
-from .base import Estimator, Planner, Verdict
-from .forecast import ABLATIONS, Forecast
+from .ablations import ABLATIONS
+from .base import Estimator, Planner
+from .forecast import Forecast
 from .loading import BUILT_IN, load_estimator
 from .published import Acto, Backlog, Nac, Nc
 
@@ -15,6 +16,5 @@ __all__ = [
     "Nac",
     "Nc",
     "Planner",
-    "Verdict",
     "load_estimator",
 ]

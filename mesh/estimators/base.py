@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from protocol.messages import Outlook
+
     from ..work.borrowers import Borrower
     from ..work.entries import Job, Loan
     from ..work.pool import Pool
-
-
-class Verdict(Enum):
-    EXPECT = auto()  # it will be back in time
-    DOUBT = auto()  # leave it running, but let the origin lend a copy
-    WITHDRAW = auto()  # stop it, and lend it again
+    from ..work.progress import Progress
 
 
 class Planner:
     """How a grid lends. This one is first come, first served, and reissues at the deadline."""
 
     term = 30.0
-    """How long loans stand after their link drops."""
-    waits_for_deadline = True
-    """Whether loans with a deadline stand until then instead."""
+    """How long loans with no deadline stand after their link drops, unless it `reviews`."""
     overdue_first = True
     """Whether an overdue unit is lent again ahead of units that have not been tried."""
     hands_back = False
@@ -33,14 +27,17 @@ class Planner:
     buffers = False
     """Whether short units go to a slot several at a time."""
     reviews = False
-    """Whether `horizon` and `verdict` are asked."""
+    """Whether `foresee`, `regrets` and `expects` are asked."""
+
+    def observe(self, client: Borrower, grid: Pool) -> None:
+        """A child has come or gone, has proved to be a grid, or has left `grid.neighbours`."""
 
     def rank(self, client: Borrower, grid: Pool) -> float:
         """Lower ranks are served first, and equal ones in turn."""
         return 0
 
     def suits(self, client: Borrower, job: Job, grid: Pool) -> bool:
-        """Asked again when the client or the job's outlook changes."""
+        """Asked again when the client or the job's outlook changes, and at each review."""
         return True
 
     def buffer(self, slots: int, seconds: float, lag: float) -> int:
@@ -51,13 +48,17 @@ class Planner:
         """How long before its deadline an unstarted unit goes back."""
         return 0
 
-    def horizon(self, job: Job, work: float, grid: Pool) -> float | None:
-        """At the origin: the longest that a unit lent now may take without delaying the job."""
-        return None
+    def foresee(self, job: Job, progress: Progress, grid: Pool) -> Outlook:
+        """At the origin: what every grid that has the job should know of it."""
+        return job.outlook
 
-    def verdict(self, loan: Loan, grid: Pool) -> Verdict:
-        """Asked of each loan to a machine, several times while it is out."""
-        return Verdict.EXPECT
+    def regrets(self, loan: Loan, grid: Pool) -> bool:
+        """Asked of a loan to a machine that is present. If so, it is stopped and lent again."""
+        return False
+
+    def expects(self, loan: Loan, grid: Pool) -> bool:
+        """Asked of a loan to a machine or an absent grid. If not, the origin may lend a copy."""
+        return True
 
 
 class Estimator(ABC):

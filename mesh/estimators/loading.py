@@ -6,8 +6,9 @@ from importlib.metadata import entry_points
 
 from protocol.errors import Refused
 
+from .ablations import ABLATIONS
 from .base import Estimator
-from .forecast import ABLATIONS, Forecast
+from .forecast import Forecast
 from .published import Acto, Backlog, Nac, Nc
 
 ENTRY_POINTS = "lendgrid.estimators"

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-9
 NOTHING = Want()
+BENCHMARK_ERROR = 0.25  # how far a benchmark tends to be from a machine's speed at a real job
+MOST_EVIDENCE = 32  # so that a machine that changes is believed
+SURPRISE = 10  # the most that one result can say
 
 
 class Account:
@@ -68,16 +71,22 @@ class Track:
     """What a lender has seen of a borrower since the lender started."""
 
     since: float  # when it last came or went
-    time_present: float = 0.0  # in spells that have ended
-    time_absent: float = 0.0
-    departures: int = 0
     delivered: int = 0
     timed: int = 0
     turnaround: float = 0.0  # the mean time from lending a unit to its result
+    pace: float = 1.0  # its run times, over what its benchmark promises
+    _evidence: float = 1.0  # for that pace; the benchmark counts as 1
 
     def time(self, count: int, turnaround: float) -> None:
         self.timed += count
         self.turnaround += (turnaround - self.turnaround) * count / self.timed
+
+    def clock(self, pace: float, spread: float) -> None:
+        """Learn from a result. The more a job's units vary, the less one of them says."""
+        weight = (BENCHMARK_ERROR / max(spread, BENCHMARK_ERROR / 2)) ** 2
+        self._evidence = min(self._evidence + weight, MOST_EVIDENCE)
+        surprise = min(max(pace / self.pace, 1 / SURPRISE), SURPRISE)
+        self.pace = min(max(self.pace * surprise ** (weight / self._evidence), 1e-3), 1e3)
 
 
 class Borrower:
@@ -100,8 +109,21 @@ class Borrower:
 
     @property
     def speed(self) -> float:
-        """Of its average slot, by its own word."""
-        return self.want.power / self.want.slots if self.want.slots and self.want.power else 1.0
+        """Of its average slot: its own word, corrected by its run times."""
+        claimed = self.want.power / self.want.slots if self.want.slots and self.want.power else 1.0
+        # In steps of a tenth, so that lenders hear of real changes only.
+        return claimed / 1.1 ** round(math.log(self.track.pace, 1.1))
+
+    @property
+    def expected(self) -> int:
+        """How many of the units that it holds are not overdue."""
+        return self.account.total - (0 if self.want.grid else self.overdue)
+
+    @property
+    def idle(self) -> float:
+        """The power of its slots that have nothing to do."""
+        free = self.want.slots - self.account.total
+        return self.want.idle if self.want.grid else max(0, free) * self.speed
 
     @property
     def last_contact(self) -> float:

@@ -162,7 +162,10 @@ class Borrowing:
         for job in self._refused:
             jobs[job.id] = 0
         power = min(round(pool.power, 6), limits.UNITS)
-        return Want(estimate, jobs, min(pool.slots, limits.UNITS), power, bool(pool.neighbours))
+        slots, grid = min(pool.slots, limits.UNITS), bool(pool.neighbours)
+        # Slots are also idle for a moment between units, which is not worth a message.
+        idle = min(round(pool.idle, 6), power) if grid and self._placement.passes_over() else 0.0
+        return Want(estimate, jobs, slots, power, grid, idle)
 
     def report(self) -> None:
         """Tell each lender what the event in hand has changed."""

@@ -5,7 +5,9 @@ ends the attempt that it names. Copies elsewhere are cancelled. The batch then g
 if this is its origin, and into the outbox if not.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from protocol import limits
 from protocol.errors import Violation
@@ -33,6 +35,7 @@ class Delivery:
     ) -> None:
         self._context = context
         self._books = books
+        self._pool = pool
         self._slots = pool.own
         self._ledger = ledger
         self._outbox = outbox
@@ -105,6 +108,7 @@ class Delivery:
                 settled[debt] = settled.get(debt, NONE) | held
             return held
 
+        self._clock(source, job, batch)
         loans = job.loans_of(results)
         copied = sum(map(len, loans.values())) > len(units)
         for loan, held in loans.items():
@@ -123,6 +127,15 @@ class Delivery:
                 if held := ended(debt, units & debt.waiting):
                     self._books.set_waiting(debt, debt.waiting - held)
         return settled
+
+    def _clock(self, source: Borrower, job: Job, batch: Batch) -> None:
+        work, spread = job.outlook.work, job.outlook.spread
+        seconds = [result.seconds for result in batch.results if result.passed]
+        # A machine is timed by its lender alone, or its benchmark would be corrected twice.
+        if work and seconds and self._pool.neighbours and not source.want.grid:
+            # Pace is learned in logarithms, where one unit centres on the median, not the mean.
+            usual = work * math.exp(-(spread**2) / 2 / len(seconds))
+            source.track.clock(batch.speed * fmean(seconds) / usual, spread)
 
 
 def _batches(results: Sequence[Result]) -> Iterator[tuple[Result, ...]]:

@@ -49,6 +49,11 @@ class Job:
     def manifest(self) -> Manifest:
         return self.offer.manifest.record
 
+    @property
+    def backlog(self) -> int:
+        """The units that nobody is expected to finish."""
+        return self.waiting + sum(len(debt.overdue) for debt in self.ready.values())
+
     def loans(self) -> list[Loan]:
         return [loan for debt in self.debts.values() for loan in debt.loans]
 
@@ -88,6 +93,8 @@ class Loan:
     copy: bool
     doubted: Ranges = NONE  # overdue by the borrower's word
     written_off: bool = False  # overdue, all of it, by our own judgement
+    blind: bool = False  # lent before anything was known of the job's units
+    paused: float = 0.0  # for how long its borrower has been away, and come back
 
     @property
     def live(self) -> Ranges:

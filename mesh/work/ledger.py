@@ -28,9 +28,8 @@ from .books import Books
 from .entries import Debt, Job
 from .placement import Placement
 from .pool import Pool
+from .progress import Progress
 from .suspicion import Suspicion
-
-WORK_MEMORY = 200  # the typical unit is the mean of about this many recent ones
 
 
 @dataclass(slots=True)
@@ -40,8 +39,7 @@ class Page:
     job: Job
     tally: Tally
     suspicion: Suspicion = field(default_factory=Suspicion)
-    work: float | None = None
-    measured: int = 0
+    progress: Progress = field(default_factory=Progress)
 
     @property
     def running(self) -> int:
@@ -103,11 +101,7 @@ class Ledger:
         page.tally = replace(
             tally, done=tally.done + len(passed), failed=tally.failed + len(failed)
         )
-        if passed:
-            work = batch.speed * sum(results[unit].seconds for unit in passed) / len(passed)
-            page.measured += len(passed)
-            weight = min(1, len(passed) / min(page.measured, WORK_MEMORY))
-            page.work = min((page.work or 0) * (1 - weight) + work * weight, limits.UNITS)
+        page.progress.measure([batch.speed * results[unit].seconds for unit in passed])
         self._reopen(page, page.suspicion.hear(executor, passed, errors, failed, self._context.now))
         self._review_suspects(page)
         self._record(page)

@@ -1,6 +1,6 @@
 """A lender's side of a link: what its borrowers say, and what their silence means.
 
-While a link is up its loans stand. When it drops they stand for a term, and are then overdue. On
+While a link is up its loans stand. When it drops, the planner says when they are overdue. On
 reconnecting the borrower lists what it holds, and whatever either end missed is made good. So no
 message needs an acknowledgement of its own, and each is harmless twice.
 """
@@ -52,6 +52,7 @@ class Lending:
         for loan in list(borrower.loans.values()):
             self._books.take_back(loan, loan.units)
         self._books.stirred[borrower] = None
+        self._planner.observe(borrower, self._pool)
 
     def present(self, peer: NodeId) -> Neighbour:
         borrower = self._pool.neighbours.get(peer)
@@ -64,11 +65,9 @@ class Lending:
         borrower = self._pool.neighbours[peer]
         if borrower.present:
             raise Violation("a borrower says what it holds once on each connection")
-        track = borrower.track
-        if track.departures:
-            track.time_absent += context.now - track.since
-        track.since = context.now
-        borrower.present = True
+        for standing in borrower.loans.values():
+            standing.paused += context.now - borrower.track.since
+        self._set_present(borrower, True)
         context.agenda.cancel(("term", borrower))
         # It asks for nothing until its next `Want`.
         self._set_want(borrower, Want(grid=borrower.want.grid))
@@ -118,31 +117,34 @@ class Lending:
         borrower = self._pool.neighbours.get(peer)
         if borrower is None or not borrower.present:
             return
-        track = borrower.track
-        track.time_present += self._context.now - track.since
-        track.departures += 1
-        track.since = self._context.now
-        borrower.present = False
+        self._set_present(borrower, False)
         borrower.told.clear()
-        self._books.stirred[borrower] = None
         self.start_term(borrower)
 
     def start_term(self, borrower: Neighbour) -> None:
-        if borrower.loans:
+        if borrower.loans and not self._planner.reviews:
             lapse = partial(self._lapse, borrower)
             self._context.after(self._planner.term, ("term", borrower), lapse)
 
     def _lapse(self, borrower: Neighbour) -> None:
         for loan in borrower.loans.values():
-            if loan.due is None or not self._planner.waits_for_deadline:
+            if loan.due is None:
                 self._books.judge(loan, True)
+
+    def _set_present(self, borrower: Neighbour, present: bool) -> None:
+        borrower.present, borrower.track.since = present, self._context.now
+        self._books.stirred[borrower] = None
+        self._planner.observe(borrower, self._pool)
 
     def _set_want(self, borrower: Neighbour, want: Want) -> None:
         # How its loans count depends on whether it is a grid.
-        loans = borrower.loans.values() if want.grid != borrower.want.grid else ()
+        changed = want.grid != borrower.want.grid
+        loans = borrower.loans.values() if changed else ()
         for loan in loans:
             borrower.account.add(loan.debt.job.id, -borrower.burden(loan))
         borrower.on_want(want)
         for loan in loans:
             borrower.account.add(loan.debt.job.id, borrower.burden(loan))
         self._books.stirred[borrower] = None
+        if changed:
+            self._planner.observe(borrower, self._pool)

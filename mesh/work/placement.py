@@ -80,8 +80,15 @@ class Placement:
         """The job's offer or outlook has changed, and with it whom it suits."""
         for borrower in self.holders(job):
             borrower.update(job)
+        self.reconsider(job)
+
+    def reconsider(self, job: Job) -> None:
         if job in self._room:
             self._make_picky(job)
+
+    def passes_over(self) -> bool:
+        """Whether some job does not suit every borrower, here or below."""
+        return bool(self._room)
 
     def close(self, job: Job) -> None:
         for borrower in self._holders.pop(job, ()):
@@ -169,6 +176,7 @@ class Placement:
             if job.lender is None and deadline is not None:
                 due = context.now + deadline
             loan = Loan(context.serial(), debt, borrower, units, context.now, due, copy)
+            loan.blind = job.outlook.work is None
             self._books.enter(loan)
             self.watch(loan)
             self.knows(borrower, job)

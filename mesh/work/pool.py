@@ -29,11 +29,12 @@ class _Share:
     weight: float = 0
     slots: int = 0
     power: float = 0.0
+    idle: float = 0.0
     place: tuple[float, int, Borrower] | None = None  # among the hungry
 
 
 class Pool:
-    """Estimators read `deadline`, `weight`, `slots`, `power`, and the properties."""
+    """Estimators read `deadline`, `weight`, `slots`, `power`, `idle`, and the properties."""
 
     def __init__(self, context: Context, books: Books, estimator: Estimator) -> None:
         self._context = context
@@ -45,6 +46,7 @@ class Pool:
         self.weight: float = 0  # the sum of the estimator's `weigh` over the borrowers
         self.slots = 0  # within reach now
         self.power = 0.0
+        self.idle = 0.0  # the part of that power which has nothing to do
         self._shares: dict[Borrower, _Share] = {}
         self._hungry: SortedList[tuple[float, int, Borrower]] = SortedList()
         self._turns = 0
@@ -57,6 +59,11 @@ class Pool:
     def period(self) -> float:
         """How long an absent client counts as active."""
         return DEFAULT_PERIOD if self.deadline is None else self.deadline
+
+    @property
+    def speed(self) -> float:
+        """Of the average slot."""
+        return min(max(self.power / self.slots, 1e-6), 1e9) if self.power else 1.0
 
     @property
     def lent(self) -> int:
@@ -90,10 +97,12 @@ class Pool:
         weight = self._estimator.weigh(borrower, self) if member else 0
         slots = min(borrower.want.slots, borrower.estimate) if borrower.present else 0
         power = slots * borrower.speed
+        idle = min(power, borrower.idle)
         self.weight += weight - share.weight
         self.slots += slots - share.slots
         self.power = max(0.0, self.power + (power - share.power)) if self.slots else 0.0
-        share.weight, share.slots, share.power = weight, slots, power
+        self.idle = min(max(0.0, self.idle + (idle - share.idle)), self.power)
+        share.weight, share.slots, share.power, share.idle = weight, slots, power, idle
 
         if share.place is not None:
             self._hungry.remove(share.place)

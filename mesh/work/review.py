@@ -5,11 +5,12 @@ Each grid then judges the loans to its own machines, since only it has watched t
 """
 
 from functools import partial
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from ..context import Context
-from ..estimators import Planner, Verdict
+from ..estimators import Planner
 from .books import Books
 from .entries import Job
 from .ledger import Ledger
@@ -62,45 +63,53 @@ class Review:
         if job.lender is None:
             self._look_out(job)
         for loan in job.loans():
-            if loan.borrower.want.grid or (loan.due is not None and loan.due <= self._context.now):
+            borrower, late = loan.borrower, loan.due is not None and loan.due <= self._context.now
+            if late or (borrower.want.grid and borrower.present):
                 continue
-            verdict = self._planner.verdict(loan, self._pool)
-            if verdict is Verdict.WITHDRAW:
-                loan.borrower.withdraw(loan, loan.units)
+            if borrower.present and self._planner.regrets(loan, self._pool):
+                borrower.withdraw(loan, loan.units)
                 self._books.take_back(loan, loan.units)
-            elif verdict is Verdict.DOUBT and not loan.written_off:
-                self._books.judge(loan, True)
-            elif verdict is Verdict.EXPECT and loan.written_off and loan.borrower.present:
-                self._books.judge(loan, False)
+            elif self._planner.expects(loan, self._pool) == loan.written_off:
+                self._books.judge(loan, not loan.written_off)
+        self._placement.reconsider(job)
         if job.outlook.tail and not job.ready and self._pool.any_hungry():
             for borrower in self._placement.holders(job):
                 if borrower.account.held.get(job.id, 0) > borrower.want.units:
                     borrower.recall(job)
 
     def _look_out(self, job: Job) -> None:
-        work, was = self._ledger.pages[job.id].work, job.outlook
-        horizon = None if work is None else self._planner.horizon(job, work, self._pool)
-        tail = not job.waiting
-        if _drifted(was.work, work) or _drifted(was.horizon, horizon) or tail != was.tail:
-            job.outlook = replace(was, work=work, horizon=horizon, tail=tail)
+        progress, was = self._ledger.pages[job.id].progress, job.outlook
+        outlook = replace(self._planner.foresee(job, progress, self._pool), tail=not job.waiting)
+        if outlook.tail != was.tail or any(map(_drifted, _figures(was), _figures(outlook))):
+            job.outlook = outlook
             self._placement.update(job)
 
-    def _interval(self, job: Job) -> float:
+    def _elapse(self, job: Job, seconds: float) -> None:
         pool = self._pool
-        seconds = (job.outlook.work or 0) * pool.slots / pool.power if pool.power else 0
+        if pool.power and (job.live or pool.idle):  # otherwise it has not had its turn
+            forgone = min(pool.idle, job.backlog * pool.speed) / pool.power
+            self._ledger.pages[job.id].progress.elapse(seconds, forgone)
+
+    def _interval(self, job: Job) -> float:
+        seconds = (job.outlook.work or 0) / self._pool.speed
         return max(SHORTEST_INTERVAL, seconds / REVIEWS_PER_UNIT)
 
     def _schedule(self, job: Job) -> None:
         quiet = self._context.now - self._stirred_at[job]
         interval = max(self._interval(job), quiet / REVIEWS_PER_UNIT)
-        self._context.after(interval, ("review", job), partial(self._recur, job))
+        self._context.after(interval, ("review", job), partial(self._recur, job, interval))
 
-    def _recur(self, job: Job) -> None:
+    def _recur(self, job: Job, interval: float) -> None:
         if self._books.jobs.get(job.id) is job and job.debts:
+            if job.lender is None:
+                self._elapse(job, interval)
             self.review(job)
             self._schedule(job)
         else:
             del self._stirred_at[job]
+
+
+_figures = attrgetter("work", "spread", "speed", "horizon", "risk")
 
 
 def _drifted(old: float | None, new: float | None) -> bool:
