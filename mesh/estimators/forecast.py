@@ -32,6 +32,7 @@ NEGLIGIBLE = 0.02  # a gap between units under this share of their length needs 
 SLOW = 1.5  # times the average machine's run: more than a benchmark's error explains
 BEGUN = 0.25  # the share of a run after which it is left to go on
 RISK = 0.1  # of stranding a unit, that is always worth taking
+NEVER = 1e9  # seconds
 THRIFT = 0.1  # the share of a job's time that may be given up to save work
 
 
@@ -55,11 +56,11 @@ class Foresight(Planner):
             return replace(job.outlook, horizon=None)
         outlook = replace(job.outlook, work=progress.work, spread=progress.spread, speed=grid.speed)
         working = (grid.power - grid.idle) * job.live / (grid.lent or 1)
-        if job.backlog and working <= 0:  # whatever keeps it from running, be choosy no longer
-            return replace(outlook, horizon=None)
-        drain = job.backlog and job.backlog * progress.work / working
+        drain = job.backlog * progress.work / max(working, math.ulp(1))
         last = long_run(outlook, grid.speed)
         horizon = JITTER + max(drain + last, SLOW * last)
+        if horizon > NEVER:  # whatever keeps it from running, be choosy no longer
+            return replace(outlook, horizon=None)
         # Caution costs time. Once it has cost all that it may, any risk is taken.
         allowed = THRIFT * (progress.age + horizon)
         risk = min(1, max(RISK, (progress.forgone / allowed) ** 2))

@@ -20,7 +20,8 @@ class Progress:
     @property
     def spread(self) -> float:
         """The sigma of a lognormal that varies as the units' work does."""
-        return math.sqrt(math.log(max(1, self._square / (self.work**2 or math.inf))))
+        ratio = self._square / (self.work**2 or math.inf)
+        return math.sqrt(math.log(min(max(1, ratio), MEMORY)))  # at most: one unit did it all
 
     def measure(self, works: Sequence[float]) -> None:
         for work in works:
