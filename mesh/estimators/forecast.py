@@ -33,7 +33,7 @@ SLOW = 1.5  # times the average machine's run: more than a benchmark's error exp
 BEGUN = 0.25  # the share of a run after which it is left to go on
 RISK = 0.1  # of stranding a unit, that is always worth taking
 NEVER = 1e9  # seconds
-THRIFT = 0.1  # the share of a job's time that may be given up to save work
+THRIFT = 0.2  # the share of a job's time that may be given up to save work
 
 
 class Foresight(Planner):
@@ -131,7 +131,9 @@ class Foresight(Planner):
         limit = max(outlook.horizon, JITTER + again)
         if client.present:
             return loan.copy or left <= limit
-        return depth == 1 and self.attendance.back_within(client, limit - left, grid)
+        # The more work would be lost with it, the longer an absent machine is waited for.
+        wait = limit - left + min(ran, limit)
+        return depth == 1 and self.attendance.back_within(client, wait, grid)
 
 
 def _ran(loan: Loan) -> float:
