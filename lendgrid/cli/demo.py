@@ -29,7 +29,7 @@ PARENTS = {
     "biology-2": "biology",
 }
 VICTIM = "physics-2"
-LIMIT, PIECES, KNOWN_COUNT = 10**8, 400, 5_761_455
+LIMIT, PIECES, KNOWN_COUNT = 10**8, 100, 5_761_455
 PATIENCE = 300.0
 SIEVE = """
 import sys

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import trio
@@ -203,7 +203,7 @@ async def job(node: Node, request: Request) -> object:
 async def _after_change(node: Node, seen: JobView) -> JobView:
     """Waits for a commit, unless the job has ended since `seen`."""
 
-    async def watch(task_status: trio.TaskStatus[None]) -> None:
+    async def watch(task_status: Any) -> None:
         task_status.started()
         await node.changed(seen.id)
 

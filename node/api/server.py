@@ -19,9 +19,7 @@ from protocol.errors import Refused
 log = logging.getLogger(__name__)
 
 
-async def serve_api(
-    node: Node, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
-) -> None:
+async def serve_api(node: Node, task_status: Any = trio.TASK_STATUS_IGNORED) -> None:
     """Serve until cancelled. The caller holds the folder's lock, so an old socket is stale."""
     config = Config()
     config.errorlog = log

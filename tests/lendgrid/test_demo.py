@@ -25,6 +25,6 @@ def test_the_demo_leaves_nothing_behind(grid, tmp_path, interruption):
         assert demo.returncode == 128 + interruption and "Traceback" not in said
     else:
         assert demo.returncode == 0, said
-        assert "5,761,455" in printed and "lent 400 pieces" in printed and "killed" in printed
+        assert "5,761,455" in printed and "lent 100 pieces" in printed and "killed" in printed
     assert not [process for process in started if is_alive(process.pid)]
     assert not list(scratch.iterdir())
