@@ -11,6 +11,7 @@ from .agenda import Agenda
 from .effects import Action, Effects, Note, Send
 from .rows import Row, RowKey
 from .settings import Settings
+from .tree.trust import Trust
 
 
 class Context:
@@ -19,7 +20,7 @@ class Context:
         self.sign = signer.sign
         self.settings = settings
         self.addresses = settings.addresses
-        self.lineage: Lineage = ()
+        self.trust = Trust(self.me)
         self.random = Random(seed)
         self.agenda = Agenda()
         self.now = 0.0
@@ -28,6 +29,10 @@ class Context:
         # Random, because a counter would have to be committed before its first use.
         self._incarnation = f"{self.random.getrandbits(48):x}"
         self._serials = 0
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.trust.lineage
 
     def serial(self) -> str:
         """A name that this node has never used, even before a crash."""

@@ -1,28 +1,25 @@
 """The state machine's front door: which rule hears which event, and from whom."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
 from protocol import messages as m
-from protocol.adverts import Advert
 from protocol.errors import Refused, Violation
-from protocol.identity import NodeId, Signed, Signer, short
+from protocol.identity import NodeId, Signer, short
 
 from . import events as e
 from .context import Context
-from .directory.gossip import Gossip
-from .directory.profile import Profiles
-from .directory.surveys import Surveys
+from .directory.directory import Directory
 from .effects import Effects
 from .rows import Row
 from .settings import Settings
 from .tree.children import Children
 from .tree.links import Link, Links
 from .tree.parent import Parent
+from .tree.revocations import Revocations
 from .work.desk import Desk
 
-_FROM_PARENT = (Link.PARENT,)
 _FROM_CHILD = (Link.CHILD,)
 _FROM_TREE = (Link.PARENT, Link.CHILD)
 _FROM_GRIDS = (Link.PARENT, Link.CHILD, Link.GOSSIP)
@@ -33,26 +30,28 @@ _MESSAGES: dict[type, tuple[tuple[Link, ...], Callable[["Mesh"], Any]]] = {
     for kind, senders, rule in [
         (m.Hello, (Link.STRANGER, Link.CHILD), "_on_hello"),
         (m.Welcome, (Link.JOINING, Link.PARENT), "_on_welcome"),
-        (m.Visit, (Link.STRANGER, Link.VISITING), "gossip.on_visit"),
+        (m.Visit, (Link.STRANGER, Link.VISITING), "_on_visit"),
         (m.Goodbye, tuple(Link), "_on_goodbye"),
-        (m.Offer, _FROM_PARENT, "work.borrowing.on_offer"),
-        (m.Outlook, _FROM_PARENT, "work.on_outlook"),
-        (m.Lend, _FROM_PARENT, "work.borrowing.on_lend"),
-        (m.Cancel, _FROM_PARENT, "work.borrowing.on_cancel"),
-        (m.Recall, _FROM_PARENT, "work.borrowing.on_recall"),
-        (m.Close, _FROM_PARENT, "work.borrowing.on_close"),
-        (m.Ack, _FROM_PARENT, "work.outbox.on_ack"),
-        (m.Holding, _FROM_CHILD, "work.lending.on_holding"),
-        (m.Want, _FROM_CHILD, "work.lending.on_want"),
-        (m.Overdue, _FROM_CHILD, "work.lending.on_overdue"),
-        (m.Return, _FROM_CHILD, "work.lending.on_return"),
-        (m.Results, _FROM_CHILD, "work.on_results"),
-        (m.Profile, _FROM_CHILD, "_on_profile"),
+        (m.Offer, _FROM_TREE, "work.on_offer"),
+        (m.Outlook, _FROM_TREE, "work.on_outlook"),
+        (m.Lend, _FROM_TREE, "work.borrowing.on_lend"),
+        (m.Cancel, _FROM_TREE, "work.borrowing.on_cancel"),
+        (m.Recall, _FROM_TREE, "work.borrowing.on_recall"),
+        (m.Close, _FROM_TREE, "work.borrowing.on_close"),
+        (m.Ack, _FROM_TREE, "work.outbox.on_ack"),
+        (m.Holding, _FROM_TREE, "_on_holding"),
+        (m.Want, _FROM_TREE, "work.lending.on_want"),
+        (m.Overdue, _FROM_TREE, "work.lending.on_overdue"),
+        (m.Return, _FROM_TREE, "work.lending.on_return"),
+        (m.Results, _FROM_TREE, "work.on_results"),
+        (m.Ask, _FROM_CHILD, "work.borrowing.on_ask"),
+        (m.Revoked, _FROM_GRIDS, "_on_revoked"),
+        (m.Profile, _FROM_CHILD, "directory.on_profile"),
         (m.Digest, _FROM_GRIDS, "gossip.on_digest"),
         (m.Pull, _FROM_GRIDS, "gossip.on_pull"),
         (m.Adverts, _FROM_GRIDS, "gossip.on_adverts"),
-        (m.Survey, _FROM_TREE, "surveys.on_survey"),
-        (m.Roster, _FROM_TREE, "surveys.on_roster"),
+        (m.Survey, _FROM_TREE, "directory.surveys.on_survey"),
+        (m.Roster, _FROM_TREE, "directory.surveys.on_roster"),
     ]
 }
 
@@ -72,9 +71,9 @@ class Mesh:
         self.parent = Parent(context, self.links, self._rows)
         self.children = Children(context, self.links, self.parent, self._rows)
         self.work = Desk(context)
-        self.profiles = Profiles(context, self._describe, self._spread)
-        self.gossip = Gossip(context, self.links, self.profiles.outbid)
-        self.surveys = Surveys(context, self._nearby, self._grids_nearby)
+        self.revocations = Revocations(context, self._rows, self._revoked)
+        self.directory = Directory(context, self.links, self.parent, self.children, self.work)
+        self.profiles, self.gossip = self.directory.profiles, self.directory.gossip
 
     def handle(self, event: e.Event, now: float, wall: float) -> Effects:
         """Apply one event.
@@ -93,8 +92,7 @@ class Mesh:
         return context.effects
 
     def capacity(self) -> int:
-        """The most units that this node asks to hold."""
-        return _capacity(self.work.borrowing.want())
+        return self.directory.capacity()
 
     def audit(self) -> None:
         self.work.books.audit()
@@ -113,10 +111,11 @@ class Mesh:
             case e.Disconnected():
                 self.links.lost(event.peer, event.cause)
             case e.Started():
+                work.lending.enrol_parent(self.parent.as_member)
                 work.restore(self._rows)
                 self._rows = []
                 self.profiles.publish()
-                self.parent.dial()
+                self.parent.start()
             case e.Submit():
                 work.ledger.submit(event.manifest)
             case e.CancelJob():
@@ -128,13 +127,13 @@ class Mesh:
             case e.Withdraw():
                 self.children.withdraw(event.ticket)
             case e.Join():
-                self.parent.join(event.ticket, self.children.known)
+                self.parent.join(event.ticket, self.children.own())
             case e.Leave():
-                work.borrowing.disown(self.parent.leave())
-                work.outbox.clear()
-                self.gossip.part_from_all()
+                self._leave()
+            case e.Revoke():
+                self.revocations.revoke(event.node)
             case e.Explore():
-                self.surveys.explore()
+                self.directory.surveys.explore()
             case e.Equipped():
                 work.equip(event)
                 self.profiles.publish()
@@ -174,93 +173,87 @@ class Mesh:
     def _on_hello(self, peer: NodeId, hello: m.Hello) -> None:
         was_grid = bool(self.children.known)
         self.children.on_hello(peer, hello)
-        self.work.lending.enrol(peer, trusted=self.children.known[peer].role == "member")
-        if not was_grid:
-            self.profiles.publish()
+        if peer in self.children.known:
+            self.work.lending.enrol(self.children.known[peer])
+            if not was_grid:
+                self.profiles.publish()
 
     def _on_welcome(self, peer: NodeId, welcome: m.Welcome) -> None:
-        was_linked, place = self.parent.linked, self.parent.row
-        self.parent.on_welcome(peer, welcome)
-        if self.parent.linked and not was_linked:
-            self.work.lender_up(peer)
-            if self.parent.row is place:  # otherwise a new advert is about to go out
+        parent, place, was_linked = self.parent, self.parent.row, self.parent.linked == peer
+        parent.on_welcome(peer, welcome)
+        if parent.linked == peer and not was_linked:
+            self.work.lending.enrol_parent(parent.as_member)
+            self.work.borrowing.inherit(peer, parent.possible(), parent.lost())
+            self.work.lender_up(peer, is_parent=True)
+            self.revocations.link_up(peer)
+            if parent.row is place:  # otherwise a new advert is about to go out
                 assert self.profiles.own is not None
                 self.context.send(peer, m.Profile(self.profiles.own))
 
-    def _on_profile(self, peer: NodeId, profile: m.Profile) -> None:
-        self.profiles.on_profile(peer, profile.advert)
-        advert = profile.advert.record
-        self.children.note_slots(peer, advert.subtree.slots)
-        if advert.grid:
-            self.gossip.learn(profile.advert)
-            self.gossip.meet(peer)
+    def _on_holding(self, peer: NodeId, holding: m.Holding) -> None:
+        self.work.lending.on_holding(peer, holding)
+        # Only now is a child known to have its welcome, and so to be ready for the rest.
+        if self.links.kind(peer) is Link.CHILD:
+            self.revocations.link_up(peer)
+            if self.children.known[peer].role == "member":
+                self.work.lender_up(peer, is_parent=False)
+
+    def _on_visit(self, peer: NodeId, visit: m.Visit) -> None:
+        self.gossip.on_visit(peer, visit)
+        self.revocations.link_up(peer)
+
+    def _on_revoked(self, peer: NodeId, revoked: m.Revoked) -> None:
+        child = self.children.known.get(peer)
+        kind = self.links.kind(peer)
+        trusted = kind is Link.PARENT or bool(child and child.role == "member")
+        self.revocations.on_revoked(peer, revoked, volunteer=not trusted)
 
     def _on_goodbye(self, peer: NodeId, goodbye: m.Goodbye) -> None:
         sender = self.links.kind(peer)
         if sender is Link.JOINING:
-            self.parent.on_goodbye(goodbye)
+            self.parent.answer_join(peer, goodbye.reason)
         self.links.close(peer, goodbye.reason)
-        if goodbye.final and sender in (Link.CHILD, Link.STRANGER) and peer in self.children.known:
+        if not goodbye.final:
+            return
+        if sender in (Link.JOINING, Link.PARENT) and self.parent.is_home(peer):
+            self._leave()
+            self.parent.last_error = goodbye.reason
+            self.context.warn(f"expelled by its parent: {goodbye.reason}")
+        elif sender in (Link.CHILD, Link.STRANGER) and peer in self.children.known:
             self.context.info(f"{short(peer)} left")
-            self.children.forget(peer)
-            self.work.lending.dismiss(peer)
+            for child in self.children.remove(peer):
+                self.work.dismiss(child)
 
     def _link_down(self, peer: NodeId, was: Link, cause: str) -> None:
-        self.gossip.link_down(peer)
-        self.surveys.link_down(peer)
+        self.directory.link_down(peer)
+        self.revocations.link_down(peer)
         if was is Link.CHILD:
             self.children.link_down(peer)
-            self.profiles.link_down(peer)
-            self.work.lending.link_down(peer)
-        if was is Link.PARENT:
-            self.work.lender_down(peer)
+        if was in _FROM_TREE:
+            self.work.link_down(peer)
         if was in (Link.PARENT, Link.JOINING):
             self.parent.link_down(peer, was, cause)
 
+    # Changes that reach every part
+
+    def _leave(self) -> None:
+        former = self.parent.possible()
+        self.parent.leave()
+        for peer in former:
+            self.work.borrowing.disown(peer)
+        self.work.outbox.drop_stranded()
+        self.gossip.part_from_all("it left the federation")
+
+    def _revoked(self) -> None:
+        for child in self.children.expel_revoked():
+            self.context.info(f"expelled {short(child)}, which has been revoked")
+            self.work.dismiss(child)
+        self.work.vet_all()
+        self.gossip.part_from_all("trust has changed")
+
     def _moved(self) -> None:
         """Our place, addresses or date changed: renew all that is signed with them."""
+        self.work.lending.enrol_parent(self.parent.as_member)
         self.children.welcome_all()
         self.work.vet_all()
         self.profiles.publish()
-
-    # What the directory says of this node
-
-    def _describe(self) -> Advert:
-        context = self.context
-        return Advert(
-            version=0,
-            expires=0,
-            name=context.settings.name,
-            addresses=context.addresses,
-            lineage=context.lineage,
-            resources=self.work.pool.own.resources,
-            capacity=self.capacity(),
-            grid=bool(self.children.known),
-        )
-
-    def _spread(self, advert: Signed[Advert]) -> None:
-        if parent := self.parent.linked:
-            self.context.send(parent, m.Profile(advert))
-        self.gossip.learn(advert)
-
-    def _nearby(self) -> Iterator[m.Entry]:
-        yield entry(self.context.me, self.profiles.draft())
-        for child, advert in self.profiles.children.items():
-            if not advert.grid:
-                yield entry(child, advert, _capacity(self.work.pool.neighbours[child].want))
-
-    def _grids_nearby(self) -> Iterator[NodeId]:
-        if parent := self.parent.linked:
-            yield parent
-        yield from (child for child, advert in self.profiles.children.items() if advert.grid)
-
-
-def entry(node: NodeId, advert: Advert, capacity: int | None = None) -> m.Entry:
-    role = advert.lineage[0].role.record.right if advert.lineage else None
-    capacity = advert.capacity if capacity is None else capacity
-    slots = advert.resources.slots
-    return m.Entry(node, advert.name, advert.parent, slots, capacity, role, advert.subtree)
-
-
-def _capacity(want: m.Want) -> int:
-    return max([want.units, *want.jobs.values()])

@@ -102,6 +102,10 @@ class Leave(Event, frozen=True):
     pass
 
 
+class Revoke(Event, frozen=True):
+    node: NodeId
+
+
 class Explore(Event, frozen=True):
     """Asks who is in the federation now. Answered by `Explored`."""
 

@@ -8,7 +8,8 @@ from typing import Literal
 
 from protocol.adverts import Contact
 from protocol.codec import Record
-from protocol.grants import Lineage, Role
+from protocol.grants import Lineage, Revocation, Role
+from protocol.identity import Signed
 from protocol.messages import Offer, Results
 from protocol.ranges import Ranges
 
@@ -40,18 +41,35 @@ class _Row(Record, frozen=True, tag=lambda name: name.removesuffix("Row").lower(
     pass
 
 
+class Home(Record, frozen=True):
+    """An adopted node's place under the parent that it joined."""
+
+    contact: Contact
+    lineage: Lineage
+    ancestors: tuple[Contact, ...]
+
+
 class ParentRow(_Row, frozen=True):
     contact: Contact
     lineage: Lineage
     ancestors: tuple[Contact, ...]
     ticket: str
+    home: Home | None = None
 
 
 class ChildRow(_Row, frozen=True):
     id: str
     role: Role
-    ticket: str
+    ticket: str  # empty if it was adopted
     slots: int = 0  # as last heard
+    name: str | None = None
+    via: tuple[str, ...] = ()  # as in its grant
+    guest: bool = False  # adopted from outside this subtree
+
+
+class RevocationRow(_Row, frozen=True):
+    revocation: Signed[Revocation]
+    volunteer: str | None = None  # that brought it
 
 
 class TicketRow(_Row, frozen=True):
@@ -80,6 +98,7 @@ class DebtRow(_Row, frozen=True):
     due: float | None = None
     errors: int = 0
     copy: bool = False
+    lender: str | None = None
 
 
 class LoanRow(_Row, frozen=True):
@@ -99,4 +118,14 @@ class ParcelRow(_Row, frozen=True):
     stored_at: float
 
 
-Row = ParentRow | ChildRow | TicketRow | JobRow | LedgerRow | DebtRow | LoanRow | ParcelRow
+Row = (
+    ParentRow
+    | ChildRow
+    | RevocationRow
+    | TicketRow
+    | JobRow
+    | LedgerRow
+    | DebtRow
+    | LoanRow
+    | ParcelRow
+)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from protocol.adverts import Resources
+from protocol.adverts import Contact, Resources
 
 from .estimators import Estimator, Forecast
 
@@ -27,3 +27,5 @@ class Settings:
     estimator: Callable[[], Estimator] = Forecast
     runs_for_others: bool = True  # false on a machine with no sandbox
     redial: float = 10.0  # the longest pause between tries to reach the parent
+    orphan_after: float = 5.0  # without it, before others are tried
+    fallbacks: tuple[Contact, ...] = ()  # to try after the ancestors; the same list at each

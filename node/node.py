@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from mesh import Mesh, events
-from mesh.core import entry
+from mesh.directory.directory import entry
 from mesh.effects import Explored, Joined
 from mesh.rows import TicketRow
 from mesh.settings import CLOCK_TOLERANCE
@@ -202,7 +202,7 @@ class Node:
         if abs(skew) > CLOCK_TOLERANCE:
             side = "ahead of" if skew > 0 else "behind"
             warnings.append(f"The clock is {abs(skew):.0f} s {side} the parent's. Set it right.")
-        if not mesh.work.borrowing.open:
+        if not mesh.work.lenders.open:
             warnings.append("The disk is full, so the node declines work until there is room.")
         if self._config.slots and not self._body.settings.runs_for_others:
             warnings.append(

@@ -20,6 +20,16 @@ class Grant(Statement, frozen=True):
     subject: NodeId
     right: Role | Literal["accept"]
     expires: Instant
+    via: Annotated[tuple[NodeId, ...], Meta(max_length=limits.ADMITTERS)] = ()
+    """If the subject was adopted: those through whom it first came, nearest first."""
+
+
+class Revocation(Statement, frozen=True):
+    """The signer expels a node that it admitted, directly or through others. It never expires."""
+
+    label = b"revocation"
+
+    subject: NodeId
 
 
 class Edge(Record, frozen=True):

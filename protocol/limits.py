@@ -19,6 +19,10 @@ SEND_QUEUE = 64 * MIB  # unsent bytes at which a peer that does not read is drop
 
 # The tree
 DEPTH = 16  # bounds the chain that each result carries
+ADMITTERS = 2 * DEPTH  # that an adopted node's grant names
+ROUTE = 4 * DEPTH  # of an origin's admitters, by which its results find it
+REVOCATIONS = 100_000  # that a node keeps
+VOLUNTEER_REVOCATIONS = 256  # that it takes from one volunteer
 TICKET = 8 * KIB  # characters; enough for the most and longest addresses
 TEXT = 1000  # characters in a reason or an error
 NAME = 64  # characters in a node's name

@@ -1,6 +1,6 @@
 """A job, as its submitter signed it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from blake3 import blake3
 from msgspec import Meta
@@ -10,6 +10,9 @@ from protocol.codec import Record
 from protocol.fields import Count, Instant, JobId, Seconds
 from protocol.identity import NodeId, Statement
 from protocol.recipes import Recipe
+
+Scope = Literal["federation", "subtree"]
+Audience = Literal["anyone", "members"]
 
 
 class Needs(Record, frozen=True):
@@ -32,6 +35,8 @@ class Manifest(Statement, frozen=True):
     needs: Needs = Needs()
     deadline: Seconds | None = None  # for a lent unit to come back
     retries: Annotated[int, Meta(ge=0, le=limits.RETRIES)] = 0
+    scope: Scope = "federation"
+    on: Audience = "anyone"
 
 
 def job_id(submitter: NodeId, nonce: bytes) -> JobId:

@@ -8,7 +8,7 @@ from protocol import limits
 from protocol.adverts import Advert, Contact, Subtree
 from protocol.codec import Record, decode, encode
 from protocol.fields import Amount, Count, Instant, JobId, Name, Seconds, Serial, Speed, Text
-from protocol.grants import Grant, Lineage
+from protocol.grants import Grant, Lineage, Revocation
 from protocol.identity import NodeId, Signed
 from protocol.manifests import Manifest
 from protocol.ranges import NONE, Ranges
@@ -41,12 +41,21 @@ class _AboutLease(_Message, frozen=True):
 # Links
 
 
+class Orphan(Record, frozen=True):
+    """What a node shows to be adopted."""
+
+    home: Lineage  # as its own parent last gave it
+    recent: Lineage = ()  # as a foster parent last did
+    tier: Count = 0  # its place in its list of fallbacks
+
+
 class Hello(_Message, frozen=True):
     """A child accepts its parent: on connecting, and again to renew their grants."""
 
     accept: Signed[Grant]
     clock: Instant
     secret: Secret | None = None
+    orphan: Orphan | None = None
 
 
 class Welcome(_Message, frozen=True):
@@ -68,6 +77,14 @@ class Goodbye(_Message, frozen=True):
 
     reason: Text
     final: bool = False  # the two are no longer parent and child
+
+
+class Revoked(_Message, frozen=True):
+    """Revocations, or a step in comparing all that the two ends hold."""
+
+    revocations: tuple[Signed[Revocation], ...] = ()
+    digest: Annotated[bytes, Meta(max_length=16)] | None = None
+    send_yours: bool = False
 
 
 # Lender to borrower
@@ -102,6 +119,12 @@ class Lend(_AboutLease, frozen=True):
     attempt: Count
     deadline: Seconds | None = None
     copy: bool = False  # these units are also out elsewhere
+
+
+class Ask(_Message, frozen=True):
+    """A member has more work than its subtree can do, and would hear its parent's `Want`."""
+
+    surplus: bool
 
 
 class Cancel(_AboutLease, frozen=True):
@@ -172,7 +195,9 @@ class Holding(_Message, frozen=True):
 class Results(_Message, frozen=True):
     batch: Signed[Batch]
     lineage: Lineage = ()  # the executor's
-    route: Annotated[tuple[NodeId, ...], Meta(max_length=limits.DEPTH)] = ()  # origin's ancestors
+    route: Annotated[tuple[NodeId, ...], Meta(max_length=limits.ROUTE)] = ()  # origin's admitters
+    leases: Annotated[tuple[Serial, ...], Meta(max_length=limits.LEASE_UNITS)] = ()
+    """Those on this link that the batch has been taken off. Each relay replaces them."""
 
 
 # The directory
@@ -229,9 +254,11 @@ Message = (
     | Welcome
     | Visit
     | Goodbye
+    | Revoked
     | Offer
     | Outlook
     | Lend
+    | Ask
     | Cancel
     | Recall
     | Close

@@ -18,7 +18,7 @@ from protocol.messages import Adverts, Digest, Pull, Visit
 from ..context import Context
 from ..settings import ADVERT_LIFE, DAY, HOUR
 from ..tree.links import Link, Links
-from ..tree.trust import ancestry, related
+from ..tree.trust import ancestry
 
 ROUND = 1.0
 PARTNERS = 2  # random links that a grid dials
@@ -115,7 +115,7 @@ class Gossip:
     def on_visit(self, peer: NodeId, visit: Visit) -> None:
         """A grid's request to gossip, or its answer to ours. Raises `Refused` to turn it away."""
         context = self._context
-        if not related(peer, visit.lineage, context.me, context.lineage, context.wall):
+        if not context.trust.related(peer, visit.lineage, context.wall):
             raise Refused("It is not of this federation.")
         if self._links.kind(peer) is Link.STRANGER:
             if len(self._visitors) >= VISITORS or context.me not in self.adverts:
@@ -127,9 +127,9 @@ class Gossip:
         # Parting each day lets in grids that joined since, and shuts out those that left.
         context.after(DAY, ("visit", peer), lambda: self._part(peer, "time for other partners"))
 
-    def part_from_all(self) -> None:
+    def part_from_all(self, reason: str) -> None:
         for peer in [*self._partners, *self._visitors]:
-            self._part(peer, "it left the federation")
+            self._part(peer, reason)
 
     def _part(self, peer: NodeId, reason: str) -> None:
         if self._links.kind(peer) in (Link.GOSSIP, Link.VISITING):
@@ -137,7 +137,7 @@ class Gossip:
             self._links.hang_up(peer, reason)
 
     def _belongs(self, node: NodeId, advert: Advert, wall: float) -> bool:
-        return related(node, advert.lineage, self._context.me, self._context.lineage, wall)
+        return self._context.trust.related(node, advert.lineage, wall)
 
     def _expire(self, node: NodeId) -> None:
         del self.adverts[node]

@@ -1,15 +1,15 @@
-"""A parent's side of the tree: tickets, admission, and each child's lineage."""
+"""A parent's side of the tree: tickets, admission, expulsion, and each child's lineage."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from protocol import limits
-from protocol.adverts import Contact
+from protocol.adverts import Advert, Contact
 from protocol.errors import Refused, Violation
 from protocol.grants import Edge, Grant
 from protocol.identity import NodeId, Signed, short
-from protocol.messages import Hello, Welcome
+from protocol.messages import Hello, Orphan, Welcome
 from protocol.tickets import ticket_id
 
 from ..context import Context
@@ -17,12 +17,14 @@ from ..effects import Send
 from ..events import Invite
 from ..rows import ChildRow, Row, TicketRow
 from ..settings import DAY
+from .adoption import adopt
 from .links import Link, Links
 from .parent import CYCLE, Parent
-from .trust import ancestry, grant_expiry
+from .trust import admitters, ancestry, grant_expiry
 
 # An expired ticket is kept this long, so that its holder is told why it fails.
 TICKET_MEMORY = 30 * DAY
+REVOKED = "This node, or one through which it came, has been revoked."
 
 
 class Children:
@@ -59,36 +61,78 @@ class Children:
 
     def on_hello(self, peer: NodeId, hello: Hello) -> None:
         """Admit a child or renew its grant. Raises `Refused` with what to tell it."""
-        accept = hello.accept
+        context, accept, row = self._context, hello.accept, self.known.get(peer)
         if accept.signer != peer or accept.record.right != "accept":
             raise Violation("a hello must carry its sender's acceptance")
-        if accept.record.subject != self._context.me:
+        if accept.record.subject != context.me:
             raise Violation("the acceptance names another parent")
-        if peer in ancestry(self._context.me, self._context.lineage):
+        if self._is_revoked(peer, ()):
+            self._links.hang_up(peer, REVOKED, final=True)
+            return
+        if peer in ancestry(context.me, context.lineage):
             raise Refused(CYCLE)
         if hello.secret is not None:
             self._redeem(peer, ticket_id(hello.secret))
-        if peer not in self.known:
+        elif hello.orphan is not None and not (row and row.ticket):
+            self._adopt(peer, hello.orphan)
+        elif row is None:
             raise Refused("The parent does not know this node. Join with a new ticket.")
         if peer not in self.linked:
             self._links.admit(peer, Link.CHILD)
         self.linked[peer] = accept
         self._welcome(peer)
 
+    def own(self) -> list[NodeId]:
+        """The children that joined here, as against those that were adopted."""
+        return [row.id for row in self.known.values() if row.ticket]
+
+    def remove(self, peer: NodeId) -> list[NodeId]:
+        """Forget a child that has left, with those adopted from below it, and name them all."""
+        took = self.known[peer].ticket
+        return self._expel(
+            lambda row: row.id == peer or bool(took and peer in row.via and not row.guest),
+            "The grid through which this node came has left.",
+        )
+
+    def expel_revoked(self) -> list[NodeId]:
+        return self._expel(lambda row: self._is_revoked(row.id, row.via), REVOKED)
+
     def welcome_all(self) -> None:
         for peer in list(self.linked):
             self._welcome(peer)
 
-    def note_slots(self, peer: NodeId, slots: int) -> None:
-        if self.known[peer].slots != slots:
-            self._keep_child(replace(self.known[peer], slots=slots))
+    def note(self, peer: NodeId, advert: Advert) -> None:
+        row = replace(self.known[peer], slots=advert.subtree.slots, name=advert.name)
+        if row != self.known[peer]:
+            self._keep_child(row)
 
     def link_down(self, peer: NodeId) -> None:
         del self.linked[peer]
 
-    def forget(self, peer: NodeId) -> None:
-        del self.known[peer]
-        self._context.write(("child", peer), None)
+    def _expel(self, unwanted: Callable[[ChildRow], bool], reason: str) -> list[NodeId]:
+        expelled = [row.id for row in self.known.values() if unwanted(row)]
+        for peer in expelled:
+            if peer in self.linked:
+                self._links.hang_up(peer, reason, final=True)
+            del self.known[peer]
+            self._context.write(("child", peer), None)
+        return expelled
+
+    def _is_revoked(self, peer: NodeId, via: tuple[NodeId, ...]) -> bool:
+        context = self._context
+        return context.trust.is_revoked([peer, *via], [context.me, *admitters(context.lineage)])
+
+    def _adopt(self, peer: NodeId, orphan: Orphan) -> None:
+        row = adopt(self._context, self._parent.home_lineage, self.known, peer, orphan)
+        if self._is_revoked(peer, row.via):
+            raise Refused(REVOKED)
+        if len(row.via) > limits.ADMITTERS:
+            raise Refused("This node has come through too many others. Join with a new ticket.")
+        if before := self.known.get(peer):
+            row = replace(row, slots=before.slots, name=before.name)
+        if row != before:
+            self._keep_child(row)
+            self._context.info(f"adopted {short(peer)} as a {row.role}")
 
     def _redeem(self, peer: NodeId, name: str) -> None:
         if peer in self.known and self.known[peer].ticket == name:
@@ -110,7 +154,8 @@ class Children:
         if len(context.lineage) >= limits.DEPTH:
             self._links.hang_up(peer, f"The tree may be at most {limits.DEPTH} deep.")
             return
-        role = context.sign(Grant(peer, self.known[peer].role, grant_expiry(context.wall)))
+        row = self.known[peer]
+        role = context.sign(Grant(peer, row.role, grant_expiry(context.wall), row.via))
         lineage = (Edge(role, self.linked[peer]), *context.lineage)
         me = Contact(context.me, context.addresses, context.settings.name)
         # Only once the ticket's use is on disk, or a crash would let it be used again.

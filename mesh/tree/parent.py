@@ -1,7 +1,7 @@
-"""A child's side of the tree: joining, reconnecting, renewing and leaving.
+"""A child's side of the tree: joining, being adopted, renewing and leaving.
 
-A join is one try, which either ends in a welcome or changes nothing. After that the node redials
-its parent for as long as it takes, and needs no ticket: the parent knows its key.
+A join is one try, which either ends in a welcome or changes nothing. After that the node needs no
+ticket, since its parent knows its key, and `seeking` dials for as long as it takes.
 """
 
 from collections.abc import Iterable
@@ -11,19 +11,20 @@ from msgspec.structs import replace
 from protocol import limits
 from protocol.adverts import Contact
 from protocol.errors import Refused, Violation
-from protocol.grants import Grant
+from protocol.grants import Grant, Lineage
 from protocol.identity import NodeId, short
-from protocol.messages import Goodbye, Hello, Welcome
+from protocol.messages import Hello, Orphan, Welcome
 from protocol.tickets import Ticket, ticket_id
 
 from ..context import Context
 from ..effects import Joined
-from ..rows import ParentRow, Row
+from ..rows import Home, ParentRow, Row
 from ..settings import DAY
+from .adoption import tier
 from .links import Link, Links
+from .seeking import Seeker
 from .trust import ancestry, grant_expiry
 
-FIRST_PAUSE = 0.1
 CYCLE = "That would close a cycle: the ticket's node is already below this one."
 
 
@@ -34,10 +35,11 @@ class Parent:
         self.row = next((row for row in rows if isinstance(row, ParentRow)), None)
         self.last_error: str | None = None
         self._ticket: Ticket | None = None  # being redeemed
-        self._pause = FIRST_PAUSE
+        self._seeker = Seeker(context, links)
+        self._seeker.consider(self.row)
         self._linked_at = 0.0
         self._clock_offset: float | None = None  # the parent's wall clock less our own clock
-        context.lineage = self.row.lineage if self.row else ()
+        context.trust.lineage = self.row.lineage if self.row else ()
 
     @property
     def linked(self) -> NodeId | None:
@@ -50,6 +52,29 @@ class Parent:
     def ancestors(self) -> tuple[Contact, ...]:
         return self.row.ancestors if self.row else ()
 
+    @property
+    def home(self) -> ParentRow | Home | None:
+        """Its place under the parent that it joined, whether or not another has adopted it."""
+        return self.row.home or self.row if self.row else None
+
+    @property
+    def home_lineage(self) -> Lineage:
+        return self.home.lineage if self.home else ()
+
+    @property
+    def as_member(self) -> NodeId | None:
+        """The parent, if this node may send it work."""
+        member = self.row and self.row.lineage[0].role.record.right == "member"
+        return self.row.contact.id if self.row and member else None
+
+    def possible(self) -> list[NodeId]:
+        """Every node that is or may become its parent, the best first."""
+        return list(self._seeker.candidates)
+
+    def lost(self) -> list[NodeId]:
+        """Those that it would rather have than its present parent."""
+        return [peer for peer in self._seeker.candidates if self._seeker.wants(peer)]
+
     def skew(self, now: float, wall: float) -> float:
         """How far the wall clock is ahead of the parent's."""
         return 0.0 if self._clock_offset is None else wall - now - self._clock_offset
@@ -61,8 +86,8 @@ class Parent:
             raise Refused(CYCLE)
         if self._ticket is not None:
             raise Refused("A join is already under way. Wait for it to end.")
-        if self.row and self.row.contact.id != ticket.parent:
-            name = self.row.contact.name or short(self.row.contact.id)
+        if self.home and self.home.contact.id != ticket.parent:
+            name = self.home.contact.name or short(self.home.contact.id)
             raise Refused(f"This node already has a parent, {name}. Run `lendgrid leave` first.")
         if self.row and self.row.ticket == ticket_id(ticket.secret):
             self._context.do(Joined())
@@ -72,30 +97,32 @@ class Parent:
         self._ticket = ticket
         self._links.dial(ticket.parent, ticket.addresses, Link.JOINING)
 
-    def leave(self) -> NodeId:
+    def leave(self) -> None:
         if self.row is None:
             raise Refused("This node has no parent to leave.")
-        parent = self.row.contact.id
+        peers = [peer for peer in self._seeker.candidates if peer in self._links.up]
         self._keep(None)
         self.last_error = self._clock_offset = None
-        if parent in self._links.up:
-            self._links.hang_up(parent, "it left", final=True)
-        return parent
+        for peer in peers:
+            if self._links.kind(peer) in (Link.JOINING, Link.PARENT):
+                self._links.hang_up(peer, "it left", final=True)
 
-    def dial(self) -> None:
-        if self.row and self._ticket is None and self.row.contact.id not in self._links.up:
-            self._links.dial(self.row.contact.id, self.row.contact.addresses, Link.JOINING)
+    def start(self) -> None:
+        if self.row:
+            self._seeker.start(self.row.contact.id)
 
     def greet(self, peer: NodeId) -> None:
-        context = self._context
-        joining = self._ticket is not None and self._ticket.parent == peer
-        if not joining and (self.row is None or self.row.contact.id != peer):
-            self._links.hang_up(peer, "it left", final=True)
+        context, row = self._context, self.row
+        ticket = self._redeeming(peer)
+        if not (ticket or self._seeker.wants(peer) or peer == self.linked):
+            self._links.hang_up(peer, "it is no longer needed as a parent")
             return
+        orphan = None
+        if row and not self.is_home(peer):
+            orphan = Orphan(self.home_lineage, row.lineage if row.home else (), tier(context))
         accept = context.sign(Grant(peer, "accept", grant_expiry(context.wall)))
-        secret = self._ticket.secret if self._ticket else None
-        context.send(peer, Hello(accept, context.wall, secret))
-        context.after(limits.SILENCE, "welcome", lambda: self._give_up_on(peer))
+        context.send(peer, Hello(accept, context.wall, ticket.secret if ticket else None, orphan))
+        context.after(limits.SILENCE, ("welcome", peer), lambda: self._give_up_on(peer))
 
     def renew(self) -> None:
         if parent := self.linked:
@@ -106,65 +133,80 @@ class Parent:
         path = ancestry(context.me, welcome.lineage)
         if path[1:2] != [peer] or [contact.id for contact in welcome.ancestors] != path[1:]:
             raise Violation("a welcome must lead from its sender to the root")
+        context.agenda.cancel(("welcome", peer))
         if context.me in path[1:]:
-            # Two joins crossed. Without this link the rest is a tree again.
-            if self.row:
-                self._keep(None)
-            self._answer_join(CYCLE)
-            self._links.hang_up(peer, CYCLE, final=True)
+            self._break_cycle(peer, welcome)
             return
+        if not (self._redeeming(peer) or self._seeker.wants(peer) or peer == self.linked):
+            self._links.hang_up(peer, "it has found a nearer parent")
+            return
+        if (foster := self.linked) and foster != peer:
+            self._links.hang_up(foster, "it has gone back to a nearer parent")
 
-        if self._ticket is not None:
-            ticket, addresses = ticket_id(self._ticket.secret), self._ticket.addresses
-        else:
-            assert self.row is not None
-            ticket, addresses = self.row.ticket, self.row.contact.addresses
-        # What the parent says of its addresses now may be unreachable from here: keep ours too.
-        told = welcome.ancestors[0]
-        addresses = tuple(dict.fromkeys(told.addresses + addresses))[: limits.ADDRESSES]
-        contact = replace(told, addresses=addresses)
-        self._keep(ParentRow(contact, welcome.lineage, welcome.ancestors, ticket))
-        self._answer_join(None)
-
+        self._keep(self._row_for(peer, welcome))
+        self.answer_join(peer, None)
         if self._links.kind(peer) is not Link.PARENT:
             self._links.admit(peer, Link.PARENT)
+            self._seeker.linked(peer)
             self._linked_at = context.now
-            context.info(f"linked to its parent {short(peer)}")
+            kind = "its parent" if self.is_home(peer) else "a foster parent"
+            context.info(f"linked to {kind} {short(peer)}")
         self.last_error = None
         self._clock_offset = welcome.clock - context.now
-        context.agenda.cancel("welcome")
         if "renew" not in context.agenda:
             context.after(DAY, "renew", self.renew)
 
-    def on_goodbye(self, goodbye: Goodbye) -> None:
-        self._answer_join(goodbye.reason)
-
     def link_down(self, peer: NodeId, was: Link, cause: str) -> None:
         context = self._context
-        if self._ticket is not None and self._ticket.parent == peer:
-            where = ", ".join(self._ticket.addresses)
-            self._answer_join(
-                f"Could not reach the ticket's node at {where} ({cause}). "
-                "Check that it is up and that no firewall blocks its port."
+        context.agenda.cancel(("welcome", peer))
+        if ticket := self._redeeming(peer):
+            self.answer_join(
+                peer,
+                f"Could not reach the ticket's node at {', '.join(ticket.addresses)} ({cause}). "
+                "Check that it is up and that no firewall blocks its port.",
             )
-        if self.row is None or self.row.contact.id != peer:
-            return
-        if cause != self.last_error:
-            context.warn(f"cut off from its parent: {cause}")
-        self.last_error = cause
-        longest = context.settings.redial
-        if was is Link.PARENT and context.now - self._linked_at > longest:
-            self._pause = FIRST_PAUSE
-        # Jitter keeps a room of machines from all dialling at once.
-        context.after(self._pause * context.random.uniform(0.5, 1), "redial", self.dial)
-        self._pause = min(2 * self._pause, longest)
+        if self.row and self.row.contact.id == peer:
+            if cause != self.last_error:
+                context.warn(f"cut off from its parent: {cause}")
+            self.last_error = cause
+        if was is Link.PARENT:
+            steady = context.now - self._linked_at > context.settings.redial
+            self._seeker.cut_off(peer, steady)
+        else:
+            self._seeker.failed(peer)
+
+    def _row_for(self, peer: NodeId, welcome: Welcome) -> ParentRow:
+        ticket, home = self._redeeming(peer), self.home
+        known = ticket.addresses if ticket else self._seeker.candidates[peer].addresses
+        # What the parent says of its addresses now may be unreachable from here: keep ours too.
+        told = welcome.ancestors[0]
+        addresses = tuple(dict.fromkeys(told.addresses + known))[: limits.ADDRESSES]
+        place = replace(told, addresses=addresses), welcome.lineage, welcome.ancestors
+        if ticket:
+            return ParentRow(*place, ticket_id(ticket.secret))
+        assert self.row and home
+        kept = None if self.is_home(peer) else Home(home.contact, home.lineage, home.ancestors)
+        return ParentRow(*place, self.row.ticket, kept)
+
+    def _break_cycle(self, peer: NodeId, welcome: Welcome) -> None:
+        """Two joins crossed, or news of an adoption is still on its way up."""
+        lasting = not any(edge.role.record.via for edge in welcome.lineage)
+        self.answer_join(peer, CYCLE)
+        if lasting and self.is_home(peer):
+            self._keep(None)
+        self._links.hang_up(peer, CYCLE, final=lasting)
+
+    def is_home(self, peer: NodeId) -> bool:
+        return self.home is not None and self.home.contact.id == peer
+
+    def _redeeming(self, peer: NodeId) -> Ticket | None:
+        return self._ticket if self._ticket and self._ticket.parent == peer else None
 
     def _give_up_on(self, peer: NodeId) -> None:
-        if self._links.kind(peer) in (Link.JOINING, Link.PARENT):
-            self._links.hang_up(peer, "it did not answer")
+        self._links.hang_up(peer, "it did not answer")
 
-    def _answer_join(self, refusal: str | None) -> None:
-        if self._ticket is not None:
+    def answer_join(self, peer: NodeId, refusal: str | None) -> None:
+        if self._redeeming(peer):
             self._ticket = None
             self._context.do_when_durable(Joined(refusal))
 
@@ -172,4 +214,5 @@ class Parent:
         if row != self.row:
             self.row = row
             self._context.write(("parent", ""), row)
-            self._context.lineage = row.lineage if row else ()
+            self._context.trust.lineage = row.lineage if row else ()
+            self._seeker.consider(row)

@@ -1,11 +1,13 @@
 """What a chain of grants allows.
 
-Signatures were checked on arrival. What is left is whether the edges join up, are in date, and
-lead the right way.
+Signatures were checked on arrival. What is left is whether the edges join up, are in date, lead the
+right way, and pass through no one who has been revoked.
 """
 
-from protocol.grants import Lineage
-from protocol.identity import NodeId
+from collections.abc import Sequence
+
+from protocol.grants import Lineage, Revocation
+from protocol.identity import NodeId, Signed
 
 from ..settings import DAY, GRANT_LIFE
 
@@ -26,20 +28,49 @@ def ancestry(
     return path
 
 
-def may_submit(
-    submitter: NodeId, theirs: Lineage, executor: NodeId, ours: Lineage, at: float
-) -> bool:
-    """Whether a chain leads up from the executor, then down through members to the submitter."""
-    accepted = ancestry(executor, ours, at)
-    return any(node in accepted for node in ancestry(submitter, theirs, at, members_only=True))
-
-
-def related(other: NodeId, theirs: Lineage, me: NodeId, ours: Lineage, at: float) -> bool:
-    """Whether `other` was in my federation at a wall time."""
-    mine = ancestry(me, ours)
-    return any(node in mine for node in ancestry(other, theirs, at))
+def admitters(lineage: Lineage) -> list[NodeId]:
+    """All through whom a node was admitted, nearest first: more than its ancestors, if adopted."""
+    return [node for edge in lineage for node in (*edge.role.record.via, edge.parent)]
 
 
 def grant_expiry(wall: float) -> float:
     """The same all day, so that a reconnect repeats a grant and nothing below needs telling."""
     return (wall // DAY + 1) * DAY + GRANT_LIFE
+
+
+class Trust:
+    """One node's view: its own lineage, and the revocations that it has heard of."""
+
+    def __init__(self, me: NodeId) -> None:
+        self._me = me
+        self.lineage: Lineage = ()
+        self.revoked: dict[NodeId, dict[NodeId, Signed[Revocation]]] = {}  # by subject and signer
+
+    def is_revoked(self, nodes: Sequence[NodeId], above: Sequence[NodeId]) -> bool:
+        """Whether any of `nodes` was revoked by one that admitted it: a later one, or one above."""
+        return any(
+            revoker in above or revoker in nodes[index + 1 :]
+            for index, node in enumerate(nodes)
+            for revoker in self.revoked.get(node, ())
+        )
+
+    def standing(self, lineage: Lineage) -> Lineage:
+        """The part of a lineage that revocations have left."""
+        for index, edge in enumerate(lineage if self.revoked else ()):
+            above = [edge.parent, *admitters(lineage[index + 1 :])]
+            if self.is_revoked([edge.child, *edge.role.record.via], above):
+                return lineage[:index]
+        return lineage
+
+    def may_submit(self, submitter: NodeId, lineage: Lineage, at: float) -> bool:
+        """Whether a chain leads up from here, then down through members to the submitter."""
+        accepted = ancestry(self._me, self.standing(self.lineage), at)
+        theirs = ancestry(submitter, self.standing(lineage), at, members_only=True)
+        return any(node in accepted for node in theirs)
+
+    def related(self, other: NodeId, lineage: Lineage, at: float) -> bool:
+        """Whether `other` was in this federation at a wall time, and has not been revoked since."""
+        mine = [self._me, *admitters(self.lineage)]
+        theirs = self.standing(lineage)
+        reach = len(ancestry(other, theirs, at)) - 1
+        return other in mine or any(edge.parent in mine for edge in theirs[:reach])

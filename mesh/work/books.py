@@ -3,9 +3,8 @@
 The books decide nothing. They note what each event touched, for the rules that run at its end.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from operator import attrgetter
 
 from sortedcontainers import SortedKeyList
 
@@ -24,9 +23,10 @@ class Books:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.jobs: dict[JobId, Job] = {}
-        self.queue: SortedKeyList[Job, int] = SortedKeyList(key=attrgetter("rank"))
-        """The jobs with units to lend, first come first."""
-        self.accounts: dict[NodeId, Account] = {}  # waiting and live units, by lender
+        self.queue: SortedKeyList[Job, tuple[bool, int]] = SortedKeyList(key=_precedence)
+        """The jobs with units to lend."""
+        self.accounts: dict[NodeId, Account] = defaultdict(Account)  # waiting and live, by lender
+        self.live_from: Counter[NodeId | None] = Counter()
         self.live = 0
         self.waiting = 0
         self._ranks = 0
@@ -40,8 +40,6 @@ class Books:
     def open(self, name: JobId, offer: Offer, lender: NodeId | None, rank: int = 0) -> Job:
         self._ranks = max(self._ranks + 1, rank)
         job = self.jobs[name] = Job(name, offer, Outlook(name), lender, rank or self._ranks)
-        if lender is not None:
-            self.accounts.setdefault(lender, Account())
         self.reoffer(job, offer)
         return job
 
@@ -69,8 +67,8 @@ class Books:
         debt.waiting = waiting
         debt.job.waiting += more
         self.waiting += more
-        if debt.job.lender is not None:
-            self.accounts[debt.job.lender].add(debt.job.id, more)
+        if debt.lender is not None:
+            self.accounts[debt.lender].add(debt.job.id, more)
         self.changed[debt] = None
         self._refile(debt)
 
@@ -151,9 +149,8 @@ class Books:
             job, row = debt.job, None
             # At the origin an id comes back into use, so the row follows whichever debt has it now.
             if held := job.debts.get(debt.id):
-                row = DebtRow(
-                    job.id, held.id, held.attempt, held.waiting, held.due, held.errors, held.copy
-                )
+                terms = held.due, held.errors, held.copy, held.lender
+                row = DebtRow(job.id, held.id, held.attempt, held.waiting, *terms)
             self._context.write(("debt", f"{job.id}/{debt.id}"), row)
         self.changed.clear()
         self.restated.clear()
@@ -176,7 +173,8 @@ class Books:
                 assert not any(loan.units & debt.waiting for loan in debt.loans)
                 assert Ranges.of(debt.overdue) == out - live
             if job.lender is not None:
-                assert self.accounts[job.lender].held.get(job.id, 0) == job.waiting + job.live
+                booked = sum(account.held.get(job.id, 0) for account in self.accounts.values())
+                assert booked == job.waiting + job.live
         for (borrower, name), count in held.items():
             assert borrower.account.held.get(name, 0) == count
 
@@ -185,8 +183,9 @@ class Books:
         live = sign * len(loan.live)
         job.live += live
         self.live += live
-        if job.lender is not None:
-            self.accounts[job.lender].add(job.id, live)
+        self.live_from[loan.debt.lender] += live
+        if loan.debt.lender is not None:
+            self.accounts[loan.debt.lender].add(job.id, live)
         borrower.overdue += sign * len(loan.units) - live
         borrower.account.add(job.id, sign * borrower.burden(loan))
         self.stirred[borrower] = None
@@ -231,3 +230,8 @@ class Books:
                 loan.copy,
             )
         self._context.write(("loan", loan.id), row)
+
+
+def _precedence(job: Job) -> tuple[bool, int]:
+    """A node's own jobs come first, and then others' as they came."""
+    return job.lender is not None, job.rank

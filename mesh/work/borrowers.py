@@ -133,6 +133,10 @@ class Borrower:
         """An overdue unit still fills a machine's slot; a grid has other machines."""
         return len(loan.live if self.want.grid else loan.units)
 
+    def may_have(self, job: Job) -> bool:
+        """Whether it may see the job at all."""
+        return True
+
     def hungry(self) -> bool:
         raise NotImplementedError
 
@@ -163,9 +167,10 @@ class Borrower:
 class Neighbour(Borrower):
     """A borrower at the other end of a link."""
 
-    def __init__(self, context: Context, name: NodeId, trusted: bool) -> None:
+    def __init__(self, context: Context, name: NodeId) -> None:
         super().__init__(context, name)
-        self.trusted = trusted
+        self.trusted = True  # it is not a volunteer
+        self.outside = False  # it is the parent or a guest, and so not of this subtree
         self.told: dict[JobId, tuple[Offer | None, Outlook | None]] = {}  # on this connection
         self._recalled = False
 
@@ -177,6 +182,14 @@ class Neighbour(Borrower):
     @property
     def estimate(self) -> int:
         return min(self.want.units, self.credit)
+
+    def may_have(self, job: Job) -> bool:
+        manifest = job.manifest
+        if self.id in (job.lender, manifest.origin):  # work never moves back toward its origin
+            return False
+        return (self.trusted or manifest.on == "anyone") and not (
+            self.outside and manifest.scope == "subtree"
+        )
 
     def on_want(self, want: Want) -> None:
         self.want = want

@@ -1,6 +1,10 @@
-"""A borrower's side of a link: taking leases, saying how much it wants, and handing back."""
+"""A borrower's side of a link: taking leases, and handing back.
 
-from dataclasses import dataclass
+A job normally comes by one link. When the tree changes it may come by another: the job then belongs
+to its new lender, and what is already running for the old one goes on, since a late result counts.
+"""
+
+from collections.abc import Container
 from functools import partial
 
 from protocol import limits
@@ -8,6 +12,7 @@ from protocol.errors import Violation
 from protocol.identity import NodeId
 from protocol.manifests import job_id
 from protocol.messages import (
+    Ask,
     Cancel,
     Close,
     Held,
@@ -21,14 +26,14 @@ from protocol.messages import (
     Unsent,
     Want,
 )
-from protocol.ranges import Ranges
+from protocol.ranges import NONE, Ranges
 
 from ..context import Context
 from ..estimators import Planner
-from ..tree.trust import may_submit
+from ..tree.trust import admitters
 from .books import Books
-from .borrowers import Account
 from .entries import Debt, Job
+from .lenders import Lender, Lenders
 from .placement import Placement
 from .pool import Pool
 
@@ -36,71 +41,82 @@ LINGER = 1.0  # the least time that a unit may wait before it goes back as late
 LARGEST_MARGIN = 0.05  # of a deadline, kept at each hop for the result's way back
 
 
-@dataclass(slots=True)
-class _Lender:
-    asked: Want | None = None  # None when it must be told again
-
-
 class Borrowing:
     def __init__(
-        self, context: Context, books: Books, pool: Pool, placement: Placement, planner: Planner
+        self,
+        context: Context,
+        books: Books,
+        pool: Pool,
+        placement: Placement,
+        lenders: Lenders,
+        planner: Planner,
     ) -> None:
         self._context = context
         self._books = books
         self._pool = pool
         self._placement = placement
+        self._lenders = lenders
         self._planner = planner
-        self.lenders: dict[NodeId, _Lender] = {}  # whose links are up
-        self.open = True  # false while the node wants nothing
         self._debts: dict[tuple[NodeId, str], Debt] = {}  # by lender and lease
-        self._refused: dict[Job, None] = {}
 
     def link_up(self, peer: NodeId, finished: tuple[Unsent, ...]) -> None:
-        self.lenders[peer] = _Lender()
-        self._books.accounts.setdefault(peer, Account())
         jobs = {}
         for job in self._jobs_from(peer):
-            debts = job.debts.values()
+            debts = [debt for debt in job.debts.values() if debt.lender == peer]
             jobs[job.id] = tuple(Held(d.id, d.units(), Ranges.of(d.overdue)) for d in debts)
             self._books.changed.update(dict.fromkeys(debts))
         self._context.send(peer, Holding(jobs, finished))
 
     def link_down(self, peer: NodeId) -> None:
         """Work in hand goes on: a late result counts."""
-        self.lenders.pop(peer, None)
         for job in self._jobs_from(peer):
             if not job.debts:
                 self._close(job)
+
+    def inherit(self, parent: NodeId, former: Container[NodeId], lost: Container[NodeId]) -> None:
+        """Let a new parent end the jobs of former ones, unless their origins are beyond it."""
+        for job in self._books.jobs.values():
+            if job.lender != parent and job.lender in former:
+                way = job.manifest.origin, *admitters(job.offer.lineage)
+                if not any(node in lost for node in way):
+                    self._move(job, parent)
 
     def disown(self, peer: NodeId) -> None:
         for job in self._jobs_from(peer):
             self._close(job)
 
+    def on_ask(self, peer: NodeId, ask: Ask) -> None:
+        self._lenders.on_ask(self._lender(peer), ask)
+
     def on_offer(self, peer: NodeId, offer: Offer) -> None:
-        name = job_id(offer.manifest.signer, offer.manifest.record.nonce)
+        lender, manifest = self._lender(peer), offer.manifest
+        name = job_id(manifest.signer, manifest.record.nonce)
         job = self._books.jobs.get(name)
-        if offer.manifest.record.origin == self._context.me:
-            raise Violation("a job never goes back to its origin")
+        if len(self._books.jobs) + len(lender.declined) >= limits.OPEN_JOBS:
+            raise Violation("too many open jobs")
+        taken = job is not None and job.lender != peer and job.lender in self._lenders.linked
+        if taken or self._context.me in (manifest.signer, manifest.record.origin):
+            lender.declined[name] = offer
+            return
+        lender.declined.pop(name, None)
         if job is None:
-            if len(self._books.jobs) >= limits.OPEN_JOBS:
-                raise Violation("too many open jobs")
             job = self._books.open(name, offer, peer)
-        elif job.lender != peer:
-            raise Violation("that job came from another lender")
-        elif job.offer != offer:
-            self._books.reoffer(job, offer)
-            self._placement.update(job)
+        elif job.lender != peer or job.offer != offer:
+            job.offer = offer
+            self._move(job, peer)
         self.vet(job)
 
     def on_outlook(self, peer: NodeId, outlook: Outlook) -> None:
-        job = self._job(peer, outlook.job)
-        if job.outlook != outlook:
+        if (job := self._job(peer, outlook.job)) and job.outlook != outlook:
             job.outlook = outlook
             self._placement.update(job)
 
     def on_lend(self, peer: NodeId, lend: Lend) -> None:
         job = self._job(peer, lend.job)
-        if (peer, lend.lease) in self._debts or not lend.units:
+        if job is None:
+            self._context.send(peer, Return(lend.lease, lend.units))
+            return
+        if lend.lease in job.debts or (peer, lend.lease) in self._debts or not lend.units:
             return
         if lend.units.bounds[-1] > job.manifest.units + 1:
             raise Violation("a lease names units that its job does not have")
@@ -108,7 +124,8 @@ class Borrowing:
         if lend.deadline is not None:
             margin = min(self._placement.lag, LARGEST_MARGIN * lend.deadline)
             due = self._context.now + lend.deadline - margin
-        self._books.owe(Debt(job, lend.lease, lend.attempt, due, copy=lend.copy), lend.units)
+        debt = Debt(job, lend.lease, lend.attempt, due, copy=lend.copy, lender=peer)
+        self._books.owe(debt, lend.units)
         self._pool.saw_deadline(job.manifest.deadline)
         if job.manifest.expires < self._context.wall:
             self.vet(job)
@@ -119,12 +136,13 @@ class Borrowing:
 
     def on_recall(self, peer: NodeId, recall: Recall) -> None:
         # Once nothing below buffers the job, its waiting units are surplus, and go back as such.
-        job = self._job(peer, recall.job)
-        for borrower in self._placement.holders(job):
-            borrower.recall(job)
-        self.lenders[peer].asked = None
+        if job := self._job(peer, recall.job):
+            for borrower in self._placement.holders(job):
+                borrower.recall(job)
+        self._lender(peer).asked = None
 
     def on_close(self, peer: NodeId, close: Close) -> None:
+        self._lender(peer).declined.pop(close.job, None)
         job = self._books.jobs.get(close.job)
         if job is not None and job.lender == peer:
             self._close(job)
@@ -134,78 +152,69 @@ class Borrowing:
         context, signed, before = self._context, job.offer.manifest, job.refusal
         if signed.record.expires < context.wall:
             job.refusal = "its manifest has expired"
-        elif may_submit(
-            signed.signer, job.offer.lineage, context.me, context.lineage, context.wall
-        ):
+        elif context.trust.may_submit(signed.signer, job.offer.lineage, context.wall):
             job.refusal = None
         else:
             job.refusal = "no chain of grants leads from here to its submitter"
         if job.refusal is None:
-            self._refused.pop(job, None)
+            self._lenders.refused.pop(job, None)
         elif job.refusal != before:
-            self._refused[job] = None
+            self._lenders.refused[job] = None
             context.warn(f"will not run job {job.id}: {job.refusal}")
 
     def hand_back(self, debt: Debt, units: Ranges, late: bool = False) -> None:
         """Return waiting units, if there is a lender to take them."""
-        lender = debt.job.lender
-        if units and lender in self.lenders:
+        if units and debt.lender in self._lenders.linked:
             self._books.set_waiting(debt, debt.waiting - units)
-            self._context.send(lender, Return(debt.id, units, late))
+            self._context.send(debt.lender, Return(debt.id, units, late))
 
-    def want(self) -> Want:
-        pool = self._pool
-        if not self.open:
-            return Want(grid=bool(pool.neighbours))
-        estimate = min(pool.estimate(), limits.UNITS)
-        jobs = self._placement.allowances(estimate)
-        for job in self._refused:
-            jobs[job.id] = 0
-        power = min(round(pool.power, 6), limits.UNITS)
-        slots, grid = min(pool.slots, limits.UNITS), bool(pool.neighbours)
-        # Slots are also idle for a moment between units, which is not worth a message.
-        idle = min(round(pool.idle, 6), power) if grid and self._placement.passes_over() else 0.0
-        return Want(estimate, jobs, slots, power, grid, idle)
+    def tidy(self) -> None:
+        """Drop what no lender stands behind any more, and take up jobs that had to be declined."""
+        books, linked = self._books, self._lenders.linked
+        for debt in list(books.changed):
+            job = debt.job
+            if debt.lender != job.lender and debt.waiting:
+                books.set_waiting(debt, NONE)
+            orphaned = job.lender is not None and job.lender not in linked
+            if orphaned and not job.debts and books.jobs.get(job.id) is job:
+                self._close(job)
+        for lender in self._lenders.served.values():
+            for offer in list(lender.declined.values()):
+                self.on_offer(lender.id, offer)
 
     def report(self) -> None:
         """Tell each lender what the event in hand has changed."""
-        for peer, lender in self.lenders.items():
-            want = self._want_from(peer)
+        for lender in self._lenders.served.values():
+            want = self._lenders.want(lender)
             if want != lender.asked:  # first, so that what goes back is not lent again
                 lender.asked = want
-                self._context.send(peer, want)
-            self._shed_surplus(peer, want)
+                self._context.send(lender.id, want)
+            self._shed_surplus(lender.id, want)
         for debt in self._books.restated:
-            if debt.job.lender in self.lenders and debt.loans:
-                self._context.send(debt.job.lender, Overdue(debt.id, Ranges.of(debt.overdue)))
+            if debt.lender in self._lenders.linked and debt.loans:
+                self._context.send(debt.lender, Overdue(debt.id, Ranges.of(debt.overdue)))
         for debt in self._books.changed:
             self._follow(debt)
-
-    def _want_from(self, peer: NodeId) -> Want:
-        want, jobs = self.want(), self._books.jobs
-        for name in [name for name in want.jobs if jobs[name].lender != peer]:
-            del want.jobs[name]  # a lender learns nothing of others' jobs
-        return want
 
     def _shed_surplus(self, peer: NodeId, want: Want) -> None:
         books, account = self._books, self._books.accounts[peer]
         for name, allowed in want.jobs.items():
-            self._shed(books.jobs[name], account.held.get(name, 0) - allowed)
-        if (self._planner.hands_back or not self.open) and account.free_seats(want) < 0:
+            if (job := books.jobs.get(name)) and job.lender == peer:
+                self._shed(job, account.held.get(name, 0) - allowed)
+        if (self._planner.hands_back or not self._lenders.open) and account.free_seats(want) < 0:
             for job in list(reversed(books.queue)):
                 if job.lender == peer:
                     self._shed(job, account.excess(want, job.id))
 
     def _shed(self, job: Job, count: int) -> None:
-        while count > 0 and job.ready:
-            debt = next(reversed(job.ready.values()))
+        for debt in list(reversed(job.ready.values())) if count > 0 else ():
             units = debt.waiting - debt.waiting.first(max(0, len(debt.waiting) - count))
             count -= len(units)
             self.hand_back(debt, units)
 
     def _follow(self, debt: Debt) -> None:
         """Index a borrowed debt, and see that its waiting units do not outstay their deadline."""
-        context, lender = self._context, debt.job.lender
+        context, lender = self._context, debt.lender
         if lender is None:
             return
         if debt.job.debts.get(debt.id) is not debt:
@@ -223,7 +232,22 @@ class Borrowing:
     def _expire(self, debt: Debt) -> None:
         self.hand_back(debt, debt.waiting, late=True)
 
-    def _job(self, peer: NodeId, name: str) -> Job:
+    def _move(self, job: Job, lender: NodeId) -> None:
+        """Record a job's present offer and lender, and pass on the news."""
+        job.lender = lender
+        self._books.reoffer(job, job.offer)
+        self._books.changed.update(dict.fromkeys(job.debts.values()))
+        self._placement.update(job)
+
+    def _lender(self, peer: NodeId) -> Lender:
+        if peer not in self._lenders.linked:
+            raise Violation("only a parent or a member may lend")
+        return self._lenders.linked[peer]
+
+    def _job(self, peer: NodeId, name: str) -> Job | None:
+        """None if it was declined."""
+        if name in self._lender(peer).declined:
+            return None
         job = self._books.jobs.get(name)
         if job is None or job.lender != peer:
             raise Violation("that job has not been offered")
@@ -233,5 +257,5 @@ class Borrowing:
         return [job for job in self._books.jobs.values() if job.lender == peer]
 
     def _close(self, job: Job) -> None:
-        self._refused.pop(job, None)
+        self._lenders.refused.pop(job, None)
         self._placement.close(job)

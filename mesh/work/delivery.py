@@ -6,8 +6,10 @@ if this is its origin, and into the outbox if not.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from statistics import fmean
+
+from msgspec.structs import replace
 
 from protocol import limits
 from protocol.errors import Violation
@@ -20,7 +22,7 @@ from ..context import Context
 from ..effects import Send
 from ..events import Ran
 from ..rows import ParcelRow
-from ..tree.trust import ancestry, related
+from ..tree.trust import admitters
 from .books import Books
 from .borrowers import Borrower
 from .entries import Debt, Job
@@ -49,12 +51,12 @@ class Delivery:
                 break
             speed = context.settings.speed
             batch = Batch(context.serial(), job.id, origin, debt.attempt, speed, results)
-            settled = self._settle(job, batch, self._slots)
+            settled = self._settle(job, batch, self._slots, [ran.run])
             if settled and job.lender is None:
                 self._ledger.accept(context.me, batch, settled)
             elif settled:
-                route = tuple(ancestry(origin, job.offer.lineage)[1:])
-                message = Results(context.sign(batch), context.lineage, route)
+                route = tuple(admitters(job.offer.lineage)[: limits.ROUTE])
+                message = Results(context.sign(batch), context.lineage, route, _leases(settled))
                 self._outbox.add(ParcelRow(message, None, context.now))
         self._slots.on_ran(ran)
 
@@ -67,9 +69,9 @@ class Delivery:
             raise Violation("a batch of results is too large")
         if batch.origin != context.me:
             self._outbox.check_room(source.id)
-            if job is not None:
-                self._settle(job, batch, source)
-            self._outbox.add(ParcelRow(message, source.id, context.now))
+            settled = {} if job is None else self._settle(job, batch, source, message.leases)
+            onward = replace(message, leases=_leases(settled))
+            self._outbox.add(ParcelRow(onward, source.id, context.now))
             return
 
         refusal = None
@@ -81,7 +83,7 @@ class Delivery:
                     if loan.borrower is source:
                         source.withdraw(loan, units)
                         self._books.take_back(loan, units)
-            elif settled := self._settle(job, batch, source):
+            elif settled := self._settle(job, batch, source, message.leases):
                 self._ledger.accept(executor, batch, settled)
         receipt = context.sign(Receipt(executor, batch.id, refusal))
         context.do_when_durable(Send(source.id, Ack(receipt)))
@@ -90,11 +92,13 @@ class Delivery:
         context = self._context
         # A result may be days on its way, so its grants need only have held during the job.
         when = min(job.manifest.submitted, context.wall)
-        if not related(executor, message.lineage, context.me, context.lineage, when):
+        if not context.trust.related(executor, message.lineage, when):
             return "no chain of grants leads from the origin to their executor"
         return None
 
-    def _settle(self, job: Job, batch: Batch, source: Borrower) -> dict[Debt, Ranges]:
+    def _settle(
+        self, job: Job, batch: Batch, source: Borrower, leases: Container[str]
+    ) -> dict[Debt, Ranges]:
         """Take the batch's units off the books, and say which debts held them."""
         results = {result.unit: result for result in batch.results}
         units = Ranges.of(results)
@@ -110,7 +114,6 @@ class Delivery:
 
         self._clock(source, job, batch)
         loans = job.loans_of(results)
-        copied = sum(map(len, loans.values())) > len(units)
         for loan, held in loans.items():
             units -= held
             if not (held := ended(loan.debt, held)):
@@ -118,14 +121,14 @@ class Delivery:
             if loan.borrower is source:
                 source.track.delivered += len(held)
                 source.track.time(len(held), self._context.now - loan.lent_at)
-            # A grid may hold a unit twice, and only it knows which of the two has ended.
-            if loan.borrower is not source or (copied and source.want.grid):
+            # The source too may still hold them, in a lease that crossed the batch.
+            if loan.borrower is not source or loan.id not in leases:
                 loan.borrower.withdraw(loan, held)
             self._books.release(loan, held)
-        if units:  # late, for units that had been given up for lost
-            for debt in list(job.ready.values()):
-                if held := ended(debt, units & debt.waiting):
-                    self._books.set_waiting(debt, debt.waiting - held)
+        # Units wait if they had been given up for lost, or as copies.
+        for debt in [debt for debt in job.ready.values() if units or debt.copy]:
+            if held := ended(debt, debt.waiting & Ranges.of(results)):
+                self._books.set_waiting(debt, debt.waiting - held)
         return settled
 
     def _clock(self, source: Borrower, job: Job, batch: Batch) -> None:
@@ -136,6 +139,10 @@ class Delivery:
             # Pace is learned in logarithms, where one unit centres on the median, not the mean.
             usual = work * math.exp(-(spread**2) / 2 / len(seconds))
             source.track.clock(batch.speed * fmean(seconds) / usual, spread)
+
+
+def _leases(settled: dict[Debt, Ranges]) -> tuple[str, ...]:
+    return tuple(debt.id for debt in settled)[: limits.LEASE_UNITS]
 
 
 def _batches(results: Sequence[Result]) -> Iterator[tuple[Result, ...]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from protocol.adverts import Resources
 from protocol.identity import NodeId
 from protocol.manifests import job_id
-from protocol.messages import Outlook, Results, Want
+from protocol.messages import Offer, Outlook, Results, Want
 
 from ..context import Context
 from ..events import Equipped
@@ -15,6 +15,7 @@ from .borrowing import Borrowing
 from .delivery import Delivery
 from .entries import Debt, Loan
 from .ledger import Ledger
+from .lenders import Lenders
 from .lending import Lending
 from .outbox import Outbox
 from .placement import Placement
@@ -30,10 +31,11 @@ class Desk:
         self.books = books = Books(context)
         self.pool = pool = Pool(context, books, estimator)
         self.placement = placement = Placement(context, books, pool, planner)
-        self.borrowing = Borrowing(context, books, pool, placement, planner)
+        self.lenders = lenders = Lenders(context, books, pool, placement)
+        self.borrowing = Borrowing(context, books, pool, placement, lenders, planner)
         self.lending = Lending(context, books, pool, placement, self.borrowing, planner)
         self.ledger = Ledger(context, books, pool, placement)
-        self.outbox = Outbox(context, pool, placement, self.borrowing.lenders)
+        self.outbox = Outbox(context, books, pool, placement, lenders)
         self.delivery = Delivery(context, books, pool, self.ledger, self.outbox)
         self.review = Review(context, books, pool, placement, self.ledger, planner)
 
@@ -44,7 +46,7 @@ class Desk:
         for row in sorted(rows, key=lambda row: _RESTORE_ORDER.get(type(row), 0)):
             match row:
                 case ChildRow():
-                    child = self.lending.enrol(row.id, trusted=row.role == "member")
+                    child = self.lending.enrol(row)
                     child.want = Want(row.slots, slots=row.slots)
                 case JobRow():
                     name = job_id(row.offer.manifest.signer, row.offer.manifest.record.nonce)
@@ -52,16 +54,17 @@ class Desk:
                     pool.saw_deadline(job.manifest.deadline)
                 case DebtRow():
                     job = books.jobs[row.job]
-                    debt = Debt(job, row.id, row.attempt, row.due, row.errors, row.copy)
+                    debt = Debt(job, row.id, row.attempt, row.due, row.errors, row.copy, row.lender)
                     job.debts[row.id] = debt
                     if row.waiting:
                         books.set_waiting(debt, row.waiting)
                     books.changed[debt] = None
                 case LoanRow():
                     debt = books.jobs[row.job].debts[row.debt]
-                    borrower = pool.neighbours.get(row.borrower, pool.own)
+                    borrower = pool.borrower(row.borrower) or pool.own
                     loan = Loan(row.id, debt, borrower, row.units, row.lent_at, row.due, row.copy)
                     books.enter(loan)
+                    self.placement.knows(borrower, debt.job)
                     self.placement.watch(loan)
                 case LedgerRow():
                     self.ledger.resume(books.jobs[row.job], row.tally)
@@ -69,12 +72,12 @@ class Desk:
                     self.outbox.add(row)
         for loan in list(pool.own.loans.values()):
             books.take_back(loan, loan.units)
-        for child in pool.neighbours.values():
-            self.lending.start_term(child)
+        for neighbour in filter(None, [*pool.neighbours.values(), pool.above]):
+            self.lending.start_term(neighbour)
         self.vet_all()
 
     def equip(self, equipped: Equipped) -> None:
-        self.borrowing.open = equipped.has_room
+        self.lenders.open = equipped.has_room
         self.pool.own.equip(equipped.resources if equipped.has_room else Resources())
 
     def stop(self) -> None:
@@ -94,24 +97,40 @@ class Desk:
             else:
                 self.borrowing.vet(job)
 
-    def lender_up(self, peer: NodeId) -> None:
-        self.borrowing.link_up(peer, self.outbox.unsent())
+    def lender_up(self, peer: NodeId, is_parent: bool) -> None:
+        self.lenders.link_up(peer, is_parent)
+        self.outbox.reroute()
+        self.borrowing.link_up(peer, self.outbox.unsent(peer))
 
-    def lender_down(self, peer: NodeId) -> None:
-        self.borrowing.link_down(peer)
-        self.outbox.link_down()
+    def link_down(self, peer: NodeId) -> None:
+        self.lending.link_down(peer)
+        if peer in self.lenders.linked:
+            self.lenders.link_down(peer)
+            self.borrowing.link_down(peer)
+            self.outbox.reroute()
+
+    def dismiss(self, child: NodeId) -> None:
+        self.lending.dismiss(child)
+        self.borrowing.disown(child)
+
+    def on_offer(self, peer: NodeId, offer: Offer) -> None:
+        self.borrowing.on_offer(peer, offer)
+        self.outbox.reroute()
 
     def on_outlook(self, peer: NodeId, outlook: Outlook) -> None:
         self.borrowing.on_outlook(peer, outlook)
-        self.review.review(self.books.jobs[outlook.job])
+        if (job := self.books.jobs.get(outlook.job)) and job.lender == peer:
+            self.review.review(job)
 
     def on_results(self, peer: NodeId, results: Results) -> None:
         self.delivery.on_results(self.lending.present(peer), results)
 
     def settle(self) -> None:
         """Lend what can be lent, then tell lenders and the disk what has changed."""
+        self.borrowing.tidy()
         self.placement.place()
         self.borrowing.report()
+        self.lenders.ask_parent()
         self.outbox.flush()
         self.review.follow()
         self.books.write_debts()

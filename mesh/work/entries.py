@@ -36,7 +36,7 @@ class Job:
     id: JobId
     offer: Offer
     outlook: Outlook
-    lender: NodeId | None  # None at the origin
+    lender: NodeId | None  # that offered it last; None at the origin
     rank: int  # in order of arrival
     refusal: str | None = None  # why nothing here or below may run it
     debts: dict[str, Debt] = field(default_factory=dict)
@@ -74,6 +74,7 @@ class Debt:
     due: float | None = None
     errors: int = 0  # that its units have had so far; known at the origin only
     copy: bool = False
+    lender: NodeId | None = None  # differs from the job's once the tree has changed
     waiting: Ranges = NONE
     overdue: dict[int, None] = field(default_factory=dict)  # oldest first
     loans: dict[Loan, None] = field(default_factory=dict)

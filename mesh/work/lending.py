@@ -14,6 +14,7 @@ from protocol.ranges import NONE, Ranges
 
 from ..context import Context
 from ..estimators import Planner
+from ..rows import ChildRow
 from .books import Books
 from .borrowers import Neighbour
 from .borrowing import Borrowing
@@ -38,31 +39,48 @@ class Lending:
         self._borrowing = borrowing
         self._planner = planner
 
-    def enrol(self, peer: NodeId, trusted: bool) -> Neighbour:
+    def enrol(self, child: ChildRow) -> Neighbour:
         neighbours = self._pool.neighbours
-        if peer not in neighbours:
-            neighbours[peer] = Neighbour(self._context, peer, trusted)
-        neighbours[peer].trusted = trusted
-        self._books.stirred[neighbours[peer]] = None
-        return neighbours[peer]
+        if child.id not in neighbours:
+            neighbours[child.id] = Neighbour(self._context, child.id)
+        borrower = neighbours[child.id]
+        borrower.trusted, borrower.outside = child.role == "member", child.guest
+        self._books.stirred[borrower] = None
+        return borrower
+
+    def enrol_parent(self, parent: NodeId | None) -> None:
+        """Name the parent that may be lent our surplus, if there is one."""
+        pool, former = self._pool, self._pool.above
+        if (former and former.id) != parent:
+            pool.above = None
+            if parent is not None:
+                pool.above = Neighbour(self._context, parent)
+                pool.above.outside, pool.above.want = True, Want(grid=True)
+            if former is not None:
+                self._take_all_from(former)
 
     def dismiss(self, peer: NodeId) -> None:
-        """An absent borrower will not be back."""
-        borrower = self._pool.neighbours.pop(peer)
+        """An absent child will not be back."""
+        self._take_all_from(self._pool.neighbours.pop(peer))
+
+    def _take_all_from(self, borrower: Neighbour) -> None:
         for loan in list(borrower.loans.values()):
             self._books.take_back(loan, loan.units)
-        self._books.stirred[borrower] = None
-        self._planner.observe(borrower, self._pool)
+        self._context.agenda.cancel(("term", borrower))
+        self._context.agenda.cancel(("inactive", borrower))
+        self._set_present(borrower, False)
 
     def present(self, peer: NodeId) -> Neighbour:
-        borrower = self._pool.neighbours.get(peer)
+        borrower = self._pool.borrower(peer)
         if borrower is None or not borrower.present:
             raise Violation("a borrower must first say what it holds")
         return borrower
 
     def on_holding(self, peer: NodeId, holding: Holding) -> None:
         context, books = self._context, self._books
-        borrower = self._pool.neighbours[peer]
+        borrower = self._pool.borrower(peer)
+        if borrower is None:
+            raise Violation("a volunteer lends nothing to its parent")
         if borrower.present:
             raise Violation("a borrower says what it holds once on each connection")
         for standing in borrower.loans.values():
@@ -75,7 +93,7 @@ class Lending:
         reported = {}
         for name, leases in holding.jobs.items():
             job = books.jobs.get(name)
-            if job is None:
+            if job is None or not borrower.may_have(job):
                 context.send(peer, Close(name))
                 continue
             borrower.told[name] = None, None
@@ -114,7 +132,7 @@ class Lending:
                 self._borrowing.hand_back(loan.debt, loan.debt.waiting & given.units, late=True)
 
     def link_down(self, peer: NodeId) -> None:
-        borrower = self._pool.neighbours.get(peer)
+        borrower = self._pool.borrower(peer)
         if borrower is None or not borrower.present:
             return
         self._set_present(borrower, False)

@@ -3,10 +3,13 @@
 The executor and each grid on the way keep a batch until the origin's signed receipt comes back, and
 send it again on every new connection. Each origin has a window of its own, so one that is away
 holds up no other.
+
+A batch goes the way that its job came. If that is down or forgotten, it goes toward the nearest of
+the origin's admitters that is linked here, and otherwise up. It never goes back the way it came.
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,21 +18,25 @@ from protocol.errors import Violation
 from protocol.identity import NodeId, short
 from protocol.messages import Ack, Results, Unsent
 from protocol.ranges import Ranges
+from protocol.results import Batch
 
 from ..context import Context
 from ..rows import ParcelRow
 from ..settings import PARCEL_LIFE
+from .books import Books
+from .lenders import Lenders
 from .placement import Placement
 from .pool import Pool
 
 _Key = tuple[NodeId, str]  # the executor, and its name for the batch
+_Way = tuple[NodeId, NodeId]  # the next hop, and the origin
 _ENVELOPE = 1024  # about what a lineage and a signature add to a batch
 LONGEST_LAG = 10.0  # a slower receipt means that someone was away, and says nothing of the path
 
 
 @dataclass(slots=True)
 class _Lane:
-    """The batches for one origin."""
+    """The batches for one origin over one link."""
 
     unsent: dict[_Key, None] = field(default_factory=dict)
     sent: dict[_Key, float] = field(default_factory=dict)  # and when
@@ -38,14 +45,16 @@ class _Lane:
 
 class Outbox:
     def __init__(
-        self, context: Context, pool: Pool, placement: Placement, lenders: Container[NodeId]
+        self, context: Context, books: Books, pool: Pool, placement: Placement, lenders: Lenders
     ) -> None:
         self._context = context
+        self._books = books
         self._pool = pool
         self._placement = placement
         self._lenders = lenders
         self.parcels: dict[_Key, ParcelRow] = {}
-        self._lanes: dict[NodeId, _Lane] = {}
+        self._ways: dict[_Key, _Way] = {}  # of those that have one
+        self._lanes: dict[_Way, _Lane] = {}
         self._stored: Counter[NodeId | None] = Counter()  # bytes, by the borrower that sent them
 
     def check_room(self, via: NodeId) -> None:
@@ -60,7 +69,7 @@ class Outbox:
             self._remove(key)
         self.parcels[key] = parcel
         self._stored[parcel.via] += _size(parcel.results)
-        self._lanes.setdefault(batch.record.origin, _Lane()).unsent[key] = None
+        self._route(key)
         self._context.write(("parcel", "/".join(key)), parcel)
         expiry = parcel.stored_at + PARCEL_LIFE
         self._context.agenda.set(("parcel", key), expiry, partial(self._remove, key))
@@ -74,58 +83,83 @@ class Outbox:
         origin = parcel.results.batch.record.origin
         if ack.receipt.signer != origin:
             raise Violation("a receipt must be signed by the job's origin")
-        sent_at = self._lanes[origin].sent.get(key)
+        sent_at = self._lanes[self._ways[key]].sent.get(key) if key in self._ways else None
         if sent_at is not None and (lag := context.now - sent_at) < LONGEST_LAG:
             self._placement.lag += 0.2 * (lag - self._placement.lag)
         self._remove(key)
-        via = self._pool.neighbours.get(parcel.via or "")
+        via = self._pool.borrower(parcel.via or "")
         if via is not None and via.present:
             context.send(via.id, ack)
         if receipt.refusal is not None:
             context.warn(f"{short(origin)} refused results: {receipt.refusal}")
 
-    def unsent(self) -> tuple[Unsent, ...]:
+    def unsent(self, peer: NodeId) -> tuple[Unsent, ...]:
         """What is finished here, for a lender that would otherwise think it lost."""
         finished: dict[tuple[str, int], list[int]] = {}
-        for parcel in self.parcels.values():
-            batch = parcel.results.batch.record
+        for batch in self.bound_for(peer):
             units = finished.setdefault((batch.job, batch.attempt), [])
             units.extend(result.unit for result in batch.results)
         return tuple(Unsent(*key, Ranges.of(units)) for key, units in finished.items())
 
-    def link_down(self) -> None:
-        for lane in self._lanes.values():
-            lane.unsent = dict.fromkeys(lane.sent) | lane.unsent
-            lane.sent, lane.bytes_sent = {}, 0
+    def bound_for(self, peer: NodeId) -> Iterator[Batch]:
+        for key, (hop, _) in reversed(self._ways.items()):
+            if hop == peer:
+                yield self.parcels[key].results.batch.record
 
-    def clear(self) -> None:
-        for key in list(self.parcels):
-            self._remove(key)
+    def reroute(self) -> None:
+        """A lender has come or gone, or a job has come by another way."""
+        for key in self.parcels:
+            self._route(key)
+
+    def drop_stranded(self) -> None:
+        """This node has left the federation of their origins."""
+        for key, parcel in list(self.parcels.items()):
+            if key not in self._ways and self._context.me not in parcel.results.route:
+                self._remove(key)
 
     def flush(self) -> None:
-        context = self._context
-        parent = context.lineage[0].parent if context.lineage else None
-        if parent is None or parent not in self._lenders:
-            return
-        for lane in self._lanes.values():
+        for (hop, _), lane in self._lanes.items():
             while lane.unsent and lane.bytes_sent < limits.WINDOW:
                 key = next(iter(lane.unsent))
                 del lane.unsent[key]
                 results = self.parcels[key].results
-                lane.sent[key] = context.now
+                lane.sent[key] = self._context.now
                 lane.bytes_sent += _size(results)
-                context.send(parent, results)
+                self._context.send(hop, results)
+
+    def _next_hop(self, parcel: ParcelRow) -> NodeId | None:
+        batch, me = parcel.results.batch.record, self._context.me
+        way = [batch.origin, *parcel.results.route]
+        job = self._books.jobs.get(batch.job)
+        options = [job.lender if job else None, *(way[: way.index(me)] if me in way else way)]
+        if me not in way:
+            options.append(self._lenders.parent)
+        usable = (hop for hop in options if hop in self._lenders.linked and hop != parcel.via)
+        return next(usable, None)
+
+    def _route(self, key: _Key) -> None:
+        parcel = self.parcels[key]
+        hop = self._next_hop(parcel)
+        way = (hop, parcel.results.batch.record.origin) if hop else None
+        if way != self._ways.get(key):
+            self._unroute(key)
+            if way is not None:
+                self._ways[key] = way
+                self._lanes.setdefault(way, _Lane()).unsent[key] = None
+
+    def _unroute(self, key: _Key) -> None:
+        if way := self._ways.pop(key, None):
+            lane = self._lanes[way]
+            lane.unsent.pop(key, None)
+            if lane.sent.pop(key, None) is not None:
+                lane.bytes_sent -= _size(self.parcels[key].results)
+            if not lane.sent and not lane.unsent:
+                del self._lanes[way]
 
     def _remove(self, key: _Key) -> None:
+        self._unroute(key)
         parcel = self.parcels.pop(key)
-        origin, size = parcel.results.batch.record.origin, _size(parcel.results)
-        lane = self._lanes[origin]
-        lane.unsent.pop(key, None)
-        if lane.sent.pop(key, None) is not None:
-            lane.bytes_sent -= size
-        if not lane.sent and not lane.unsent:
-            del self._lanes[origin]
-        self._stored[parcel.via] -= size
+        self._stored[parcel.via] -= _size(parcel.results)
         self._context.write(("parcel", "/".join(key)), None)
         self._context.agenda.cancel(("parcel", key))
 

@@ -79,7 +79,10 @@ class Placement:
     def update(self, job: Job) -> None:
         """The job's offer or outlook has changed, and with it whom it suits."""
         for borrower in self.holders(job):
-            borrower.update(job)
+            if borrower.may_have(job):
+                borrower.update(job)
+            else:  # it has become the job's lender
+                self._take_all(job, borrower)
         self.reconsider(job)
 
     def reconsider(self, job: Job) -> None:
@@ -100,6 +103,12 @@ class Placement:
     def watch(self, loan: Loan) -> None:
         if loan.due is not None:
             self._context.agenda.set(loan, loan.due, partial(self._books.judge, loan, True))
+
+    def _take_all(self, job: Job, borrower: Borrower) -> None:
+        del self._holders[job][borrower]
+        borrower.close(job)
+        for loan in [loan for loan in borrower.loans.values() if loan.debt.job is job]:
+            self._books.take_back(loan, loan.units)
 
     def _reassess(self) -> None:
         for borrower in self._books.stirred:
@@ -128,8 +137,15 @@ class Placement:
                 self._buffering.setdefault(borrower, []).append(job)
 
     def _room_for(self, borrower: Borrower, job: Job) -> int:
+        if not borrower.may_have(job):
+            return 0
         if borrower.id in job.outlook.avoid and not borrower.want.grid:
             return 0
+        if borrower is self._pool.above and job.lender is not None:
+            # Only while the job's way here stands, or it could meet itself coming the other way.
+            below = self._pool.neighbours.get(job.lender)
+            if below is None or not below.present:
+                return 0
         return borrower.room(job) if self._planner.suits(borrower, job, self._pool) else 0
 
     def _make_picky(self, job: Job) -> None:
@@ -145,7 +161,7 @@ class Placement:
         for borrower in self._pool.hungry():
             if not job.ready or not takers:
                 break
-            if picky and borrower not in picky.parts:
+            if borrower.id == job.lender or (picky and borrower not in picky.parts):
                 continue
             takers -= 1
             if room := self._room_for(borrower, job):

@@ -4,6 +4,7 @@ Everything here is kept up one borrower at a time, so an event costs the same un
 children as under ten.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from functools import partial
 from sortedcontainers import SortedList
 
 from protocol.identity import NodeId
+from protocol.messages import Want
 
 from ..context import Context
 from ..estimators import Estimator
@@ -33,6 +35,9 @@ class _Share:
     place: tuple[float, int, Borrower] | None = None  # among the hungry
 
 
+_NO_SHARE = _Share()
+
+
 class Pool:
     """Estimators read `deadline`, `weight`, `slots`, `power`, `idle`, and the properties."""
 
@@ -41,7 +46,8 @@ class Pool:
         self._books = books
         self._estimator = estimator
         self.own = Slots(context, books, estimator.planner)
-        self.neighbours: dict[NodeId, Neighbour] = {}
+        self.neighbours: dict[NodeId, Neighbour] = {}  # the children
+        self.above: Neighbour | None = None  # a member's parent, which takes what they cannot
         self.deadline: float | None = None  # the last that this grid saw
         self.weight: float = 0  # the sum of the estimator's `weigh` over the borrowers
         self.slots = 0  # within reach now
@@ -79,6 +85,28 @@ class Pool:
             return self.own.resources.slots
         return max(0, self._estimator.estimate(self))
 
+    @property
+    def lends_onward(self) -> bool:
+        return bool(self.neighbours or (self.above and (self.above.loans or self.above.estimate)))
+
+    def borrower(self, peer: NodeId) -> Neighbour | None:
+        return self.above if self.above and self.above.id == peer else self.neighbours.get(peer)
+
+    def offered_to(self, lender: NodeId) -> Want:
+        """All the capacity within reach, but for what came from the lender itself."""
+        above, theirs = self.above, self.borrower(lender)
+        share = self._shares.get(theirs, _NO_SHARE) if theirs else _NO_SHARE
+        units = self.estimate() - math.ceil(share.weight)
+        if above is not None and above is not theirs and above.present:
+            units += above.estimate
+        power, idle = max(0.0, self.power - share.power), max(0.0, self.idle - share.idle)
+        return Want(units, slots=self.slots - share.slots, power=power, idle=idle)
+
+    def lent_for_others(self, lender: NodeId) -> int:
+        """How much of the capacity that is offered to a lender is taken by others' units."""
+        theirs = self.borrower(lender)
+        return self.lent - self._books.live_from[lender] - (theirs.expected if theirs else 0)
+
     def hungry(self) -> Iterator[Borrower]:
         """The borrowers with a free seat, the planner's favourite first."""
         return (place[2] for place in self._hungry)
@@ -93,8 +121,9 @@ class Pool:
 
     def reassess(self, borrower: Borrower) -> None:
         share = self._shares.get(borrower) or self._shares.setdefault(borrower, _Share())
-        member = borrower is self.own or self.neighbours.get(borrower.id) is borrower
-        weight = self._estimator.weigh(borrower, self) if member else 0
+        upward = borrower is self.above
+        member = borrower is self.own or self.borrower(borrower.id) is borrower
+        weight = self._estimator.weigh(borrower, self) if member and not upward else 0
         slots = min(borrower.want.slots, borrower.estimate) if borrower.present else 0
         power = slots * borrower.speed
         idle = min(power, borrower.idle)
@@ -109,7 +138,8 @@ class Pool:
             share.place = None
         if borrower.hungry():
             self._turns += 1
-            share.place = (self._estimator.planner.rank(borrower, self), self._turns, borrower)
+            rank = math.inf if upward else self._estimator.planner.rank(borrower, self)
+            share.place = (rank, self._turns, borrower)
             self._hungry.add(share.place)
 
         inactive_at = borrower.last_contact + self.period

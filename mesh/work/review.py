@@ -42,7 +42,7 @@ class Review:
 
     def follow(self) -> None:
         """Keep the jobs that the event in hand has touched under review."""
-        if not self._planner.reviews or not self._pool.neighbours:
+        if not self._planner.reviews or not (self._pool.lends_onward or self._stirred_at):
             return
         for debt in (*self._books.changed, *self._books.restated):
             job = debt.job
@@ -58,7 +58,7 @@ class Review:
                 self._schedule(job)
 
     def review(self, job: Job) -> None:
-        if not self._planner.reviews or not self._pool.neighbours:
+        if not self._planner.reviews or not self._pool.lends_onward:
             return
         if job.lender is None:
             self._look_out(job)

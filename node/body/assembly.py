@@ -142,7 +142,7 @@ class Body:
     async def _keep_house(self) -> None:
         for turn in count():
             has_room = machine.has_room(self._folder.path)
-            if has_room != self.driver.mesh.work.borrowing.open and self.driver.alive:
+            if has_room != self.driver.mesh.work.lenders.open and self.driver.alive:
                 log.warning("the disk has room again" if has_room else "the disk is full")
                 self.driver.tell(Equipped(self.settings.resources, has_room))
             self._executor.cool()

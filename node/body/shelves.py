@@ -16,7 +16,6 @@ from pathlib import Path
 
 from mesh import Mesh
 from mesh.rows import ParcelRow, Row
-from mesh.tree.links import Link
 from node.blobs import BlobDenied, BlobExchange, BlobStore
 from node.body.conversation import Fetch
 from node.body.network import Network
@@ -79,7 +78,7 @@ class Shelves:
         batch, work = results.batch.record, self._mesh().work
         blobs = batch.blobs()
         needed = batch.origin != self._me or batch.job in work.ledger.pages
-        borrower = self.network.is_current(connection) and connection.peer in work.pool.neighbours
+        borrower = self.network.is_current(connection) and work.pool.borrower(connection.peer)
         if not (blobs and needed and borrower):
             return None
         shelf = self.output_shelf(batch.job, batch.origin)
@@ -126,7 +125,7 @@ class Shelves:
 
     async def _locate(self, peer: NodeId, job: str, blob: Blob) -> Path | None:
         mesh = self._mesh()
-        borrower = mesh.work.pool.neighbours.get(peer)
+        borrower = mesh.work.pool.borrower(peer)
         if borrower and any(loan.debt.job.id == job for loan in borrower.loans.values()):
             shelf = self.input_shelf(job)
             try:
@@ -134,6 +133,6 @@ class Shelves:
             except (LinkError, OSError):
                 return None
             return self.store.path(shelf, blob.digest)
-        if mesh.links.kind(peer) is Link.PARENT:
+        if any(batch.job == job for batch in mesh.work.outbox.bound_for(peer)):
             return self.store.path(f"via-{job}", blob.digest)
         return None

@@ -39,7 +39,10 @@ class Trees(Invariant):
         graph: nx.DiGraph[NodeId] = nx.DiGraph()
         graph.add_nodes_from(self._bodies)
         for body in self._bodies.values():
-            children = [row.id for row in body.rows.values() if isinstance(row, ChildRow)]
+            rows = [row for row in body.rows.values() if isinstance(row, ChildRow)]
+            # A foster parent remembers those that have gone home.
+            assert body.mesh
+            children = [row.id for row in rows if row.ticket or row.id in body.mesh.children.linked]
             graph.add_edges_from((body.id, child) for child in children)
         for body in self._bodies.values():
             assert body.mesh

@@ -27,6 +27,10 @@ from protocol.tickets import Ticket
 EPOCH = 1_800_000_000.0
 
 
+def identity_of(name):
+    return Identity(blake3(name.encode()).digest())
+
+
 class Federation:
     def __init__(self, estimator="forecast"):
         self.estimator = estimator
@@ -50,7 +54,7 @@ class Federation:
         return node
 
     def flush(self):
-        for _ in range(100_000):
+        for _ in range(20_000):
             if not self.queue:
                 return
             self.queue.popleft()()
@@ -108,7 +112,7 @@ class Node:
     def __init__(self, federation, settings):
         self.federation = federation
         self.settings = settings
-        self.identity = Identity(blake3(settings.name.encode()).digest())
+        self.identity = identity_of(settings.name)
         self.id = self.identity.id
         self.disk = {}
         self.history = []

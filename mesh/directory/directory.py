@@ -1,0 +1,90 @@
+"""What this node says of itself and its leaves, and to whom."""
+
+from collections.abc import Iterator
+
+from protocol import limits
+from protocol.adverts import Advert
+from protocol.identity import NodeId, Signed
+from protocol.messages import Entry, Profile, Want
+
+from ..context import Context
+from ..tree.children import Children
+from ..tree.links import Links
+from ..tree.parent import Parent
+from ..work.desk import Desk
+from .gossip import Gossip
+from .profile import Profiles
+from .surveys import Surveys
+
+
+class Directory:
+    def __init__(
+        self, context: Context, links: Links, parent: Parent, children: Children, work: Desk
+    ) -> None:
+        self._context = context
+        self._parent = parent
+        self._children = children
+        self._work = work
+        self.profiles = Profiles(context, self._describe, self._spread)
+        self.gossip = Gossip(context, links, self.profiles.outbid)
+        self.surveys = Surveys(context, self._nearby, self._grids_nearby)
+
+    def capacity(self) -> int:
+        """The most units that this node and its subtree ask to hold."""
+        work = self._work
+        if not work.lenders.open:
+            return 0
+        estimate = work.pool.estimate()
+        return _capacity(Want(estimate, work.placement.allowances(estimate)))
+
+    def on_profile(self, peer: NodeId, profile: Profile) -> None:
+        self.profiles.on_profile(peer, profile.advert)
+        self._children.note(peer, profile.advert.record)
+        if profile.advert.record.grid:
+            self.gossip.learn(profile.advert)
+            self.gossip.meet(peer)
+
+    def link_down(self, peer: NodeId) -> None:
+        self.gossip.link_down(peer)
+        self.surveys.link_down(peer)
+        self.profiles.link_down(peer)
+
+    def _describe(self) -> Advert:
+        context = self._context
+        return Advert(
+            version=0,
+            expires=0,
+            name=context.settings.name,
+            addresses=context.addresses,
+            lineage=context.lineage,
+            resources=self._work.pool.own.resources,
+            capacity=self.capacity(),
+            grid=bool(self._children.known),
+        )
+
+    def _spread(self, advert: Signed[Advert]) -> None:
+        if parent := self._parent.linked:
+            self._context.send(parent, Profile(advert))
+        self.gossip.learn(advert)
+
+    def _nearby(self) -> Iterator[Entry]:
+        yield entry(self._context.me, self.profiles.draft())
+        for child, advert in self.profiles.children.items():
+            if not advert.grid:
+                yield entry(child, advert, _capacity(self._work.pool.neighbours[child].want))
+
+    def _grids_nearby(self) -> Iterator[NodeId]:
+        if parent := self._parent.linked:
+            yield parent
+        yield from (child for child, advert in self.profiles.children.items() if advert.grid)
+
+
+def entry(node: NodeId, advert: Advert, capacity: int | None = None) -> Entry:
+    role = advert.lineage[0].role.record.right if advert.lineage else None
+    capacity = advert.capacity if capacity is None else capacity
+    slots = advert.resources.slots
+    return Entry(node, advert.name, advert.parent, slots, capacity, role, advert.subtree)
+
+
+def _capacity(want: Want) -> int:
+    return min(max([want.units, *want.jobs.values()]), limits.UNITS)

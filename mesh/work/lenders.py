@@ -1,0 +1,93 @@
+"""Who lends to this node, and what each is asked for.
+
+The parent always does. A member child does once it asks to, which it does when its own subtree is
+short of capacity; until then it is told nothing, however many members there are. What a lender is
+asked for never counts the capacity that came from that lender, nor what others' units occupy.
+"""
+
+from dataclasses import dataclass, field
+
+from protocol import limits
+from protocol.fields import JobId
+from protocol.identity import NodeId
+from protocol.messages import Ask, Offer, Want
+
+from ..context import Context
+from .books import Books
+from .entries import Job
+from .placement import Placement
+from .pool import Pool
+
+
+@dataclass(slots=True)
+class Lender:
+    """One whose link is up."""
+
+    id: NodeId
+    asked: Want | None = None  # None when it must be told again
+    declined: dict[JobId, Offer] = field(default_factory=dict)  # jobs that we have from elsewhere
+
+
+class Lenders:
+    def __init__(self, context: Context, books: Books, pool: Pool, placement: Placement) -> None:
+        self._context = context
+        self._books = books
+        self._pool = pool
+        self._placement = placement
+        self.linked: dict[NodeId, Lender] = {}
+        self.served: dict[NodeId, Lender] = {}  # those that are kept told what we want
+        self.parent: NodeId | None = None  # while it is linked
+        self.open = True  # false while the node wants nothing
+        self.refused: dict[Job, None] = {}
+        self._pressing: dict[Job, None] = {}  # our own, that have outgrown this subtree
+        self._asking = False
+
+    def link_up(self, peer: NodeId, is_parent: bool) -> None:
+        self.linked[peer] = Lender(peer)
+        if is_parent:
+            self.parent, self._asking = peer, False
+            self.served[peer] = self.linked[peer]
+
+    def link_down(self, peer: NodeId) -> None:
+        self.linked.pop(peer, None)
+        self.served.pop(peer, None)
+        if peer == self.parent:
+            self.parent = None
+
+    def on_ask(self, lender: Lender, ask: Ask) -> None:
+        if ask.surplus:
+            self.served[lender.id] = lender
+        elif self.served.pop(lender.id, None):
+            lender.asked = None
+            self._context.send(lender.id, Want(grid=True))
+
+    def ask_parent(self) -> None:
+        """Ask for the capacity above, while a job of ours or of a member below could use it."""
+        books, above = self._books, self._pool.above
+        for debt in books.changed:
+            job = debt.job
+            if books.jobs.get(job.id) is not job:
+                self._pressing.pop(job, None)
+            elif job.lender is None and job.ready and job.manifest.scope == "federation":
+                self._pressing[job] = None
+        if above is not None and above.present:
+            surplus = bool(self._pressing) or len(self.served) > 1
+            if surplus != self._asking:
+                self._asking = surplus
+                self._context.send(above.id, Ask(surplus))
+
+    def want(self, lender: Lender) -> Want:
+        pool, jobs = self._pool, self._books.jobs
+        grid = bool(pool.neighbours) or lender.id != self.parent
+        if not self.open:
+            return Want(grid=grid)
+        offered = pool.offered_to(lender.id)
+        estimate = min(max(0, offered.units - pool.lent_for_others(lender.id)), limits.UNITS)
+        figures = self._placement.allowances(estimate) | {job.id: 0 for job in self.refused}
+        # A lender learns nothing of others' jobs.
+        figures = {name: n for name, n in figures.items() if jobs[name].lender == lender.id}
+        figures |= dict.fromkeys(lender.declined, 0)
+        power = min(round(offered.power, 6), limits.UNITS)
+        # Slots are also idle for a moment between units, which is not worth a message.
+        idle = min(round(offered.idle, 6), power) if grid and self._placement.passes_over() else 0.0
+        return Want(estimate, figures, min(offered.slots, limits.UNITS), power, grid, idle)
