@@ -110,6 +110,8 @@ class Mesh:
                 self._dialled(event.peer)
             case e.Disconnected():
                 self.links.lost(event.peer, event.cause)
+            case e.Spoiled():
+                work.outbox.discard((event.executor, event.batch))
             case e.Started():
                 work.lending.enrol_parent(self.parent.as_member)
                 work.restore(self._rows)

@@ -78,6 +78,13 @@ class Ran(Event, frozen=True):
     fault: str | None = None  # why this machine could not go on; no unit is to blame
 
 
+class Spoiled(Event, frozen=True):
+    """A stored batch has lost one of its blobs, and so can never be delivered."""
+
+    executor: NodeId
+    batch: str
+
+
 # The owner's commands. One that cannot be met raises `Refused` and changes nothing.
 
 

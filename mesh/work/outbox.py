@@ -106,6 +106,10 @@ class Outbox:
             if hop == peer:
                 yield self.parcels[key].results.batch.record
 
+    def discard(self, key: _Key) -> None:
+        if key in self.parcels:
+            self._remove(key)
+
     def reroute(self) -> None:
         """A lender has come or gone, or a job has come by another way."""
         for key in self.parcels:
