@@ -6,11 +6,13 @@ scientist's own `node.py` or `mesh.py` does not get in its way.
 
 from lendgrid.client import Client
 from lendgrid.errors import Error, NotRunning
-from lendgrid.records import Invitation, Job, Node, Result, Status, Ticket
+from lendgrid.records import Expulsion, Grants, Invitation, Job, Node, Result, Status, Ticket
 
 __all__ = [
     "Client",
     "Error",
+    "Expulsion",
+    "Grants",
     "Invitation",
     "Job",
     "Node",

@@ -15,7 +15,20 @@ from urllib.parse import quote
 
 from lendgrid import submission
 from lendgrid.errors import Error, NotRunning
-from lendgrid.records import Content, Invitation, Job, Node, Result, Role, Status, Ticket
+from lendgrid.records import (
+    Audience,
+    Content,
+    Expulsion,
+    Grants,
+    Invitation,
+    Job,
+    Node,
+    Result,
+    Role,
+    Scope,
+    Status,
+    Ticket,
+)
 from lendgrid.submission import Files, Source, Text, as_text
 
 _SOCKET = "api.sock"
@@ -74,6 +87,14 @@ class Client:
     def leave(self) -> None:
         self._ask("DELETE", "/parent")
 
+    def grants(self) -> Grants:
+        """Who may do what at this node, and why."""
+        return cast(Grants, self._ask("GET", "/grants"))
+
+    def revoke(self, node: str) -> Expulsion:
+        """Expel a node below this one, for good: by its name, its id or the start of that."""
+        return cast(Expulsion, self._ask("POST", "/revocations", json.dumps({"node": node})))
+
     def submit(
         self,
         command: Sequence[Text],
@@ -87,6 +108,8 @@ class Client:
         deadline: float | None = None,
         retries: int = 0,
         memory: int | None = None,
+        scope: Scope = "federation",
+        on: Audience = "anyone",
     ) -> str:
         """Start a unit for each combination of the sources, and return the durable job's id.
 
@@ -102,6 +125,8 @@ class Client:
             "deadline": deadline,
             "retries": retries,
             "memory": memory,
+            "scope": scope,
+            "on": on,
         }
         body = submission.stream(order, sources, inputs or {}, unit_inputs)
         return str(self._ask("POST", "/jobs", body)["id"])

@@ -3,6 +3,8 @@
 from typing import Literal, TypedDict
 
 Role = Literal["volunteer", "member"]
+Scope = Literal["federation", "subtree"]
+Audience = Literal["anyone", "members"]
 
 
 class Status(TypedDict):
@@ -10,11 +12,14 @@ class Status(TypedDict):
     name: str
     pid: int
     parent: str | None
+    adopted_from: str | None
     children: list[str]
     slots: int
+    memory: int
     sandbox: str
     web: str | None
     addresses: list[str]
+    contact: str | None
     role: Role | None
     capacity: int
     estimator: str
@@ -53,6 +58,45 @@ class Ticket(TypedDict):
     expires: float
 
 
+class Peer(TypedDict):
+    id: str
+    name: str | None
+
+
+class Ancestor(TypedDict):
+    node: Peer
+    child: Peer
+    role: Role
+    expires: float
+    via: list[Peer]
+
+
+class Child(TypedDict):
+    node: Peer
+    role: Role
+    linked: bool
+    ticket: str | None
+    via: list[Peer]
+
+
+class Revocation(TypedDict):
+    node: Peer
+    by: Peer
+
+
+class Grants(TypedDict):
+    above: list[Ancestor]
+    runs_for: list[Peer]
+    children: list[Child]
+    revocations: list[Revocation]
+
+
+class Expulsion(TypedDict):
+    node: Peer
+    parent: Peer | None
+    unspent: str | None
+
+
 class Units(TypedDict):
     total: int
     waiting: int
@@ -68,6 +112,9 @@ class Job(TypedDict):
     units: Units
     command: list[str]
     shell: bool
+    memory: int | None
+    scope: Scope
+    on: Audience
     submitted: float
     ended: float | None
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import socket
 import unicodedata
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from tomlkit.exceptions import TOMLKitError
 from node.folder import Folder
 from node.p2p import split_address
 from protocol import limits
+from protocol.adverts import Contact
 from protocol.errors import Refused
 from protocol.fields import Name
 from protocol.quantities import parse_size
@@ -40,6 +42,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     read_only: tuple[Path, ...] = ()
     estimator: str = "forecast"
     cache: int = 10 * limits.GIB
+    fallbacks: tuple[Contact, ...] = ()
 
 
 def load_config(folder: Folder, **options: object) -> Config:
@@ -138,6 +141,21 @@ def _folders(value: object) -> tuple[Path, ...]:
     return folders
 
 
+def _contacts(value: object) -> tuple[Contact, ...]:
+    contacts: dict[str, Contact] = {}
+    for text in msgspec.convert(value, list[str]):
+        match = re.fullmatch("([0-9a-fA-F]{64})@(.*)", text.strip())
+        if not match:
+            raise ValueError(f"{text!r} is not ID@HOST:PORT, as `lendgrid status` prints it")
+        node, address = match[1].lower(), match[2]
+        if not split_address(address)[1]:
+            raise ValueError(f"{address!r} has port 0, which cannot be dialled")
+        if node in contacts:
+            raise ValueError(f"{node} is in the list twice")
+        contacts[node] = Contact(node, (address,))
+    return tuple(contacts.values())
+
+
 _READERS: dict[str, Callable[[object], object]] = {
     "name": _name,
     "listen": _address,
@@ -145,4 +163,5 @@ _READERS: dict[str, Callable[[object], object]] = {
     "memory": _size,
     "cache": _size,
     "read_only": _folders,
+    "fallbacks": _contacts,
 }

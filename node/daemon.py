@@ -31,7 +31,10 @@ log = logging.getLogger(__name__)
 
 
 def serve(
-    folder: Folder, options: Mapping[str, object], ticket: Ticket | None, ready: Callable[[], None]
+    folder: Folder,
+    options: Mapping[str, object],
+    ticket: Ticket | None,
+    ready: Callable[[Node], None],
 ) -> None:
     """Run a node until it is stopped, calling `ready` once it serves and has joined.
 
@@ -60,7 +63,7 @@ async def _serve(
     config: Config,
     options: Mapping[str, object],
     ticket: Ticket | None,
-    ready: Callable[[], None],
+    ready: Callable[[Node], None],
 ) -> None:
     identity = _identity(folder)
     sandbox = choose_sandbox(config.sandbox, config.read_only, [folder.path])
@@ -70,6 +73,7 @@ async def _serve(
         speed=machine.measure_speed(),
         estimator=load_estimator(config.estimator),
         runs_for_others=sandbox.name != "none" or config.unsandboxed,
+        fallbacks=config.fallbacks,
     )
     trees.remove(folder.scratch)
     folder.scratch.mkdir()
@@ -92,7 +96,7 @@ async def _serve(
             remember(folder, **{**options, "listen": listen})
             await nursery.start(serve_api, node)
             log.info("%s is up, with %d slots (sandbox: %s)", node.id, config.slots, sandbox.name)
-            ready()
+            ready(node)
             await node.stopping.wait()
             nursery.cancel_scope.cancel()
 

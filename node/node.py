@@ -1,6 +1,5 @@
 """All that an owner can ask of a running node. Whatever cannot be done raises `Refused`."""
 
-import os
 import secrets
 import time
 from pathlib import Path
@@ -11,20 +10,20 @@ from mesh import Mesh, events
 from mesh.directory.directory import entry
 from mesh.effects import Explored, Joined
 from mesh.rows import TicketRow
-from mesh.settings import CLOCK_TOLERANCE
 from node.body.assembly import Body
 from node.body.shelves import outputs_of
 from node.config import Config, remember
 from node.folder import Folder
+from node.grants import grants_of, plan_expulsion
 from node.p2p import join_address, local_addresses, split_address
 from node.running import Sandbox
+from node.status import status_of
 from node.store import History, JobRecord, Outcome
-from node.views import Draft, JobView, Status
+from node.views import Draft, Expulsion, Grants, JobView, Status
 from protocol import limits
 from protocol.blobs import Blob
 from protocol.errors import Refused
 from protocol.grants import Role
-from protocol.identity import short
 from protocol.manifests import Manifest, job_id
 from protocol.messages import Entry
 from protocol.tickets import SECRET_SIZE, Ticket
@@ -59,26 +58,7 @@ class Node:
     # The federation
 
     def status(self) -> Status:
-        mesh = self._mesh
-        work, lineage = mesh.work, mesh.context.lineage
-        return Status(
-            id=self.id,
-            name=self._config.name,
-            pid=os.getpid(),
-            parent=mesh.parent.linked if self._driver.alive else None,
-            children=list(mesh.children.linked) if self._driver.alive else [],
-            slots=self._config.slots,
-            sandbox=self._sandbox.name,
-            addresses=list(self._body.settings.addresses),
-            role=lineage[0].role.record.right if lineage else None,
-            capacity=mesh.capacity(),
-            estimator=self._config.estimator,
-            running=len(work.pool.own.runs),
-            holding=sum(account.total for account in work.books.accounts.values()),
-            outbox=len(work.outbox.parcels),
-            received=dict(self._body.shelves.exchange.received),
-            warnings=self._warnings(),
-        )
+        return status_of(self._body, self._config, self._sandbox)
 
     async def nodes(self) -> list[Entry]:
         return list((await self._body.ask(events.Explore(), Explored)).entries)
@@ -114,6 +94,16 @@ class Node:
 
     async def leave(self) -> None:
         await self._apply(events.Leave())
+
+    def grants(self) -> Grants:
+        return grants_of(self._mesh, time.time())
+
+    async def revoke(self, word: str) -> Expulsion:
+        """Expel the node with this name, id or start of an id."""
+        survey = await self.nodes()
+        expulsion = plan_expulsion(self._mesh, word, survey, time.time())
+        await self._apply(events.Revoke(expulsion.node.id))
+        return expulsion
 
     # Jobs
 
@@ -189,28 +179,3 @@ class Node:
         addresses = tuple(found[: limits.ADDRESSES])
         if addresses != self._body.settings.addresses:
             self._body.listening(addresses)
-
-    def _warnings(self) -> list[str]:
-        mesh, warnings = self._mesh, []
-        if self._driver.failure:
-            warnings.append(self._driver.failure)
-        if (row := mesh.parent.row) and not mesh.parent.linked:
-            name = row.contact.name or short(row.contact.id)
-            cause = mesh.parent.last_error or "connecting"
-            warnings.append(f"Cut off from its parent {name} ({cause}). It keeps trying.")
-        skew = mesh.parent.skew(self._driver.now(), time.time())
-        if abs(skew) > CLOCK_TOLERANCE:
-            side = "ahead of" if skew > 0 else "behind"
-            warnings.append(f"The clock is {abs(skew):.0f} s {side} the parent's. Set it right.")
-        if not mesh.work.lenders.open:
-            warnings.append("The disk is full, so the node declines work until there is room.")
-        if self._config.slots and not self._body.settings.runs_for_others:
-            warnings.append(
-                "No sandbox is in use, so its slots run only this node's own jobs. "
-                "Install bubblewrap, or set unsandboxed = true in config.toml."
-            )
-        if fault := mesh.work.pool.own.last_fault:
-            warnings.append(f"The last unit could not be run here: {fault}")
-        refused = [job for job in mesh.work.books.jobs.values() if job.refusal]
-        warnings += [f"It will not run job {job.id}: {job.refusal}." for job in refused[:3]]
-        return warnings

@@ -17,6 +17,7 @@ from protocol.errors import Refused
 _MODULES = {
     "lifecycle": ["up", "down"],
     "federation": ["status", "nodes", "invite", "tickets", "withdraw", "join", "leave"],
+    "trust": ["grants", "revoke"],
     "submit": ["submit"],
     "jobs": ["wait", "jobs", "job", "cancel", "retry", "forget"],
     "results": ["results", "cat", "fetch"],

@@ -5,6 +5,7 @@ import click
 from lendgrid import Node
 from lendgrid.cli.options import client, duration, folder_option, json_option
 from lendgrid.cli.terminal import count, moment, print_json, print_table, print_tree, say
+from lendgrid.cli.trust import joined
 from lendgrid.records import Role
 
 
@@ -22,13 +23,16 @@ def status(as_json: bool) -> None:
     if as_json:
         print_json(node)
         return
+    unlinked = "not linked at present" if node["role"] else "none"
+    parent = f"{node['parent'][:8]}, as a {node['role']}" if node["parent"] else unlinked
     print_table(
         [
             ("Name", node["name"]),
             ("Id", node["id"]),
             ("Process", node["pid"]),
             ("Addresses", " ".join(node["addresses"]) or "none"),
-            ("Parent", f"{node['parent'][:8]}, as a {node['role']}" if node["parent"] else "none"),
+            ("Contact", node["contact"] or "none"),
+            ("Parent", parent),
             ("Children", len(node["children"])),
             ("Slots", f"{node['slots']}, of which {node['running']} busy"),
             ("Sandbox", node["sandbox"]),
@@ -136,7 +140,7 @@ def join(ticket: str) -> None:
       lendgrid join "$(cat ticket.txt)"
     """
     client().join(ticket)
-    say(f"Joined, as a {client().status()['role']}.")
+    say(joined(client().grants()))
 
 
 @click.command()

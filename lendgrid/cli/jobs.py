@@ -6,7 +6,7 @@ import textwrap
 import click
 
 from lendgrid.cli.options import client, folder_option, job_argument, json_option
-from lendgrid.cli.progress import follow
+from lendgrid.cli.progress import follow, hindrance
 from lendgrid.cli.terminal import command_of, count, moment, print_json, print_table, say, tally
 from protocol.quantities import parse_duration
 
@@ -74,10 +74,13 @@ def job(name: str, as_json: bool) -> None:
             ("Command", command_of(found)),
             ("State", found["state"]),
             ("Units", tally(found)),
+            ("Runs on", f"{found['on']} in the {found['scope']}"),
             ("Submitted", moment(found["submitted"])),
             ("Ended", moment(found["ended"]) if found["ended"] else "not yet"),
         ]
     )
+    if note := hindrance(client(), found):
+        say(note)
 
 
 @click.command()

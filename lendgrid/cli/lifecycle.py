@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import TextIO
 
 import click
+import msgspec
 import psutil
 
 from lendgrid import Error
 from lendgrid.cli.options import client, folder_option
 from lendgrid.cli.terminal import say
+from lendgrid.cli.trust import joined
 from node.folder import Folder
 from protocol import limits
 from protocol.tickets import Ticket
@@ -61,10 +63,13 @@ def up(
         return
 
     from node.daemon import serve  # slow to import
+    from node.node import Node
 
-    def ready() -> None:
+    def ready(node: Node) -> None:
         if not detached:
             say(f"The node is up in {folder.path}. Ctrl-C stops it.")
+            if ticket:
+                say(joined(msgspec.to_builtins(node.grants())))
             return
         with suppress(BrokenPipeError):
             os.write(1, _READY)
@@ -98,6 +103,8 @@ def _detach(folder: Folder, options: dict[str, object], ticket: Ticket | None) -
         sys.exit(1)
     status = client().status()
     say(f"{status['name']} is up in {folder.path}, as process {status['pid']}.")
+    if ticket:
+        say(joined(client().grants()))
     for warning in status["warnings"]:
         say(f"Warning: {warning}")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lendgrid import Client, Job
-from lendgrid.cli.terminal import say, tally
+from lendgrid.cli.terminal import amount, say, tally
 
 _FRAME = 0.2  # between redraws of the bar
 _LINE = 30.0  # between lines in a log
@@ -18,10 +18,8 @@ def follow(client: Client, name: str, timeout: float | None = None) -> bool:
     end = time.monotonic() + (math.inf if timeout is None else timeout)
     job = client.job(name)
     short = job["id"][:8]
-    if job["state"] == "waiting":
-        status = client.status()
-        if not (status["slots"] or status["parent"] or status["children"]):
-            say("This node has no slots and no links, so the job waits for a machine to join.")
+    if note := hindrance(client, job):
+        say(note)
     try:
         with progress_bar(job) as show:
             while job["ended"] is None and (left := end - time.monotonic()) > 0:
@@ -34,6 +32,24 @@ def follow(client: Client, name: str, timeout: float | None = None) -> bool:
     if job["units"]["failed"]:
         say(f"See `lendgrid results {short}` and `lendgrid cat {short} --stderr`.")
     return job["state"] == "done"
+
+
+def hindrance(client: Client, job: Job) -> str | None:
+    """Why a job waits, if it has only this node and the node cannot run it."""
+    if job["state"] != "waiting":
+        return None
+    node = client.status()
+    may_go_up = node["parent"] and node["role"] == "member" and job["scope"] == "federation"
+    if may_go_up or node["children"]:
+        return None
+    if not node["slots"]:
+        lack = "This node has no slots"
+    elif (needed := job["memory"] or 0) > node["memory"]:
+        offered = amount(node["memory"])
+        lack = f"A unit needs {amount(needed)} of memory, but this node has {offered}"
+    else:
+        return None
+    return f"{lack} and no links to lend over, so the job waits for a machine to join."
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from lendgrid.cli.options import client, duration, folder_option, size
 from lendgrid.cli.progress import follow
 from lendgrid.cli.sources import Source, count_units, parse_array, read_lines, split_lists, units_of
 from lendgrid.cli.terminal import say
+from lendgrid.records import Audience, Scope
 from protocol import limits
 from protocol.placeholders import Template, parse_command
 
@@ -72,6 +73,20 @@ def _glob(text: str) -> str:
     help="Further tries after a unit's error.",
 )
 @click.option("--memory", type=size, metavar="SIZE", help="What a unit needs, and its limit.")
+@click.option(
+    "--scope",
+    type=click.Choice(["federation", "subtree"]),
+    default="federation",
+    show_default=True,
+    help="With subtree, only this node and those below it see the job.",
+)
+@click.option(
+    "--on",
+    type=click.Choice(["anyone", "members"]),
+    default="anyone",
+    show_default=True,
+    help="With members, no volunteer sees the job.",
+)
 @click.option("--wait", is_flag=True, help="Show progress until the end, and exit as `wait` does.")
 @click.option("--dry-run", is_flag=True, help="Print the commands only.")
 @click.argument("words", metavar="-- COMMAND [ARG]... [::: VALUE...]...", nargs=-1)
@@ -87,6 +102,8 @@ def submit(
     deadline: float | None,
     retries: int,
     memory: int | None,
+    scope: Scope,
+    on: Audience,
     wait: bool,
     dry_run: bool,
 ) -> None:
@@ -126,6 +143,8 @@ def submit(
         deadline=deadline,
         retries=retries,
         memory=memory,
+        scope=scope,
+        on=on,
     )
     click.echo(job)
     if wait and not follow(node, job):

@@ -63,6 +63,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def amount(size: int) -> str:
+    """Bytes, as `--memory` takes them."""
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.4g}{'BKMGT'[power]}"
+
+
 def moment(instant: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(instant))
 

@@ -161,6 +161,20 @@ async def leave(node: Node, _: Request) -> object:
     return node.status()
 
 
+@_route("GET", "/grants")
+async def grants(node: Node, _: Request) -> object:
+    return node.grants()
+
+
+class Revoking(Struct, forbid_unknown_fields=True):
+    node: str
+
+
+@_route("POST", "/revocations")
+async def revoke(node: Node, request: Request) -> object:
+    return await node.revoke((await _body(request, Revoking)).node)
+
+
 # Jobs
 
 

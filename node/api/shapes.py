@@ -30,6 +30,9 @@ def job(view: JobView) -> dict[str, object]:
         "units": view.units,
         "command": [_text(word) for word in recipe.command],
         "shell": recipe.shell,
+        "memory": view.manifest.needs.memory or None,
+        "scope": view.manifest.scope,
+        "on": view.manifest.on,
         "submitted": view.submitted,
         "ended": view.ended,
     }

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import trio
 
@@ -120,7 +120,8 @@ class Driver:
         """Wait for the next commit that touches a job's history."""
         await self._watchers.setdefault(job, trio.Event()).wait()
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    # libp2p installs stubs that shadow trio's own types, and they lack `trio.TaskStatus`.
+    async def run(self, task_status: Any = trio.TASK_STATUS_IGNORED) -> None:
         rows, clock = await trio.to_thread.run_sync(self._database.load)
         self._offset += clock - self.now()
         self._incarnate(rows)

@@ -21,7 +21,7 @@ from protocol.codec import decode, encode
 from protocol.errors import Refused, Violation
 from protocol.fields import Count
 from protocol.files import File
-from protocol.manifests import Manifest, Needs
+from protocol.manifests import Audience, Manifest, Needs, Scope
 from protocol.placeholders import parse_command
 from protocol.recipes import COMMAND, SOURCES, Cells, Numbers, OwnFiles, Recipe, Rows, check_value
 
@@ -45,6 +45,8 @@ class Order(Struct, forbid_unknown_fields=True):
     deadline: Duration | None = None
     retries: Annotated[int, Meta(ge=0, le=limits.RETRIES)] = 0
     memory: Count | None = None
+    scope: Scope = "federation"
+    on: Audience = "anyone"
 
 
 class Values(Struct, tag="values"):
@@ -190,12 +192,20 @@ class _Drafter:
         command = parse_command(recipe.command, recipe.columns, recipe.shell)
         if sum(self._longest) * (len(command.placeholders) + 1) > COMMAND:
             raise ValueError("its longest values would make too long a command")
-        needs = Needs(order.memory or 0)
-        encoded = encode(
-            Manifest(
-                origin, nonce, 0, 0, recipe.units, recipe, needs, order.deadline, order.retries
-            )
+        manifest = Manifest(
+            origin=origin,
+            nonce=nonce,
+            submitted=0,
+            expires=0,
+            units=recipe.units,
+            recipe=recipe,
+            needs=Needs(order.memory or 0),
+            deadline=order.deadline,
+            retries=order.retries,
+            scope=order.scope,
+            on=order.on,
         )
+        encoded = encode(manifest)
         if len(encoded) + _DATES > limits.MANIFEST:
             raise ValueError(
                 f"its command and variables are over {limits.MANIFEST // limits.MIB} MiB"

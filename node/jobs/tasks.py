@@ -1,5 +1,6 @@
 """Turns a manifest and unit numbers into what a runner needs."""
 
+import glob
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from functools import cached_property
 from node.jobs.layout import Layout
 from node.jobs.pages import Fetch, Locate, PageReader
 from node.running import Input, Setup, Task
+from protocol import limits
 from protocol.blobs import Blob
 from protocol.errors import Violation
 from protocol.files import File
@@ -37,17 +39,16 @@ class Workbook:
             for index, source in enumerate(recipe.sources)
             if not isinstance(source, Numbers)
         }
+        self._outputs = [Template(output, recipe.columns) for output in recipe.outputs]
         self._layout: Layout | None = None
 
     async def setup(self) -> Setup:
         recipe = self._recipe
         files = await self._shared_files()
         await self._bring(files)
-        globs = [Template(output, recipe.columns).globs() for output in recipe.outputs]
         return Setup(
             env=dict(recipe.env),
             inputs=self._inputs(files),
-            outputs=[os.fsdecode(glob) for each in globs for glob in each],
             timeout=recipe.timeout,
             memory=self._manifest.needs.memory or None,
         )
@@ -61,7 +62,13 @@ class Workbook:
         numbers = list(units)
         values, files = await self._values(numbers), await self._own_files(numbers)
         return [
-            Task(unit, command.argv(unit, row), command.env(unit, row), self._inputs(own))
+            Task(
+                unit,
+                command.argv(unit, row),
+                command.env(unit, row),
+                self._inputs(own),
+                [filled for each in self._outputs if (filled := _glob(each, unit, row))],
+            )
             for unit, row, own in zip(numbers, values, files, strict=True)
         ]
 
@@ -113,6 +120,20 @@ class Workbook:
 
     def _inputs(self, files: Sequence[File]) -> list[Input]:
         return [Input(os.fsdecode(f.path), self._locate(_blob(f)), f.executable) for f in files]
+
+
+def _glob(template: Template, unit: int, values: Sequence[bytes]) -> str:
+    """An output's glob, in which the unit's values match only themselves. Empty if none can."""
+    pattern, room = bytearray(), limits.PATH
+    for part in template.parts:
+        if isinstance(part, bytes):
+            pattern += part
+            continue
+        value = part.fill(unit, values)
+        if (room := room - len(value)) < 0:
+            return ""
+        pattern += glob.escape(value)
+    return os.fsdecode(bytes(pattern))
 
 
 def _blob(file: File) -> Blob:

@@ -95,7 +95,7 @@ class Runner:
                 return
 
     def _has_files(self, task: Task) -> bool:
-        return bool(task.inputs or self._setup.inputs or self._setup.outputs)
+        return bool(task.inputs or task.outputs or self._setup.inputs)
 
     async def _run_plain(
         self,
@@ -127,7 +127,8 @@ class Runner:
             return outcomes.failed(task, str(unfit), 0)
         outcome, _ = await self._outcome(channel, task, _request([task], math.inf, keep_files=True))
         try:
-            return replace(outcome, outputs=await trio.to_thread.run_sync(self._workspace.collect))
+            outputs = await trio.to_thread.run_sync(self._workspace.collect, task.outputs)
+            return replace(outcome, outputs=outputs)
         except trees.Unfit as unfit:
             return replace(outcome, error=outcome.error or str(unfit))
         except OSError as error:

@@ -14,12 +14,13 @@ class Input:
 
 @dataclass(frozen=True)
 class Task:
-    """One unit, with the inputs and environment that it has beyond its job's."""
+    """One unit, with its outputs, and the inputs and environment that it has beyond its job's."""
 
     unit: int
     argv: Sequence[bytes]
     env: Mapping[bytes, bytes]
     inputs: Sequence[Input]
+    outputs: Sequence[str] = ()  # globs; a matched folder brings its files
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Setup:
 
     env: Mapping[bytes, bytes]
     inputs: Sequence[Input]
-    outputs: Sequence[str]  # globs; a matched folder brings its files
     timeout: float | None
     memory: int | None
 

@@ -104,7 +104,7 @@ class Workspace:
     def _keeping_place(self, path: str) -> Path:
         return self._kept / str(self._shared[path][0])
 
-    def collect(self) -> list[Output]:
+    def collect(self, globs: Sequence[str]) -> list[Output]:
         """Takes the last unit's folder away and spools its outputs. May raise `trees.Unfit`."""
         with ExitStack() as stack:
             scratch = stack.enter_context(trees.opened(self.scratch, folder=True))
@@ -116,7 +116,7 @@ class Workspace:
             stack.callback(os.mkdir, WORK, 0o700, dir_fd=scratch)
             stack.callback(trees.remove, self._desk)
             stack.callback(self._keep_shared, work)
-            return self._spool_outputs(work)
+            return self._spool_outputs(work, globs)
 
     def _unchanged(self, path: str, folder: int, name: str) -> bool:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
@@ -132,11 +132,11 @@ class Workspace:
                 if self._unchanged(path, folder, name):
                     os.rename(name, self._keeping_place(path), src_dir_fd=folder)
 
-    def _spool_outputs(self, work: int) -> list[Output]:
+    def _spool_outputs(self, work: int, globs: Sequence[str]) -> list[Output]:
         outputs: list[Output] = []
         room = limits.OUTPUT_BYTES
         with ExitStack() as undo:
-            for path, folder, name in trees.find(work, self._setup.outputs):
+            for path, folder, name in trees.find(work, globs):
                 if self._unchanged(path, folder, name):
                     continue
                 if len(outputs) == limits.OUTPUT_FILES:

@@ -1,0 +1,117 @@
+"""Who may do what, and taking it away."""
+
+from collections.abc import Sequence
+
+import click
+
+from lendgrid import Grants
+from lendgrid.cli.options import client, folder_option, json_option
+from lendgrid.cli.terminal import moment, plain, print_json, print_table, say
+from lendgrid.records import Peer
+
+
+@click.command()
+@folder_option
+@json_option
+def grants(as_json: bool) -> None:
+    """Show who may do what at this node, and why.
+
+    A volunteer only runs jobs. A member may also send its own upward.
+
+    \b
+    Example:
+      lendgrid grants
+    """
+    found = client().grants()
+    if as_json:
+        print_json(found)
+        return
+    click.echo(plain(_whose_code(found)))
+    _section(
+        ("ABOVE", "ADMITS", "AS", "BY", "RENEWS BEFORE"),
+        [
+            (
+                _label(edge["node"]),
+                _label(edge["child"]),
+                edge["role"],
+                _adoption(edge["via"]) if edge["via"] else "ticket",
+                moment(edge["expires"]),
+            )
+            for edge in found["above"]
+        ],
+    )
+    _section(
+        ("CHILD", "ROLE", "ADMITTED BY", "LINK"),
+        [
+            (
+                _label(child["node"]),
+                child["role"],
+                f"ticket {child['ticket'][:8]}" if child["ticket"] else _adoption(child["via"]),
+                "up" if child["linked"] else "down",
+            )
+            for child in found["children"]
+        ],
+    )
+    _section(
+        ("REVOKED", "BY"),
+        [(_label(each["node"]), _label(each["by"])) for each in found["revocations"]],
+    )
+
+
+@click.command()
+@folder_option
+@click.argument("node")
+def revoke(node: str) -> None:
+    """Expel a node below this one, and all that came through it, for good.
+
+    NODE is a name, an id, or the first 8 or more digits of an id.
+
+    \b
+    Example:
+      lendgrid revoke 3fa91c07
+    """
+    expulsion = client().revoke(node)
+    say(
+        f"Revoked {_label(expulsion['node'])}, and all that joined through it. "
+        "This is permanent: that key can never again join below this node."
+    )
+    parent = expulsion["parent"]
+    if ticket := expulsion["unspent"]:
+        say(
+            f"Its ticket {ticket[:8]} has uses left, so its holder could join again with a new "
+            f"key. `lendgrid withdraw {ticket[:8]}` prevents that."
+        )
+    elif parent is None:
+        say("It is not in sight. The revocation counts only if it joined below this node.")
+    elif parent["id"] != client().status()["id"]:
+        say(
+            f"If its ticket from {_label(parent)} has uses left, its holder could join again with "
+            "a new key. Check `lendgrid tickets` there."
+        )
+
+
+def joined(found: Grants) -> str:
+    """What an owner should know on joining."""
+    places = (f"Joined {_label(edge['node'])}, as a {edge['role']}." for edge in found["above"][:1])
+    return " ".join([*places, _whose_code(found)])
+
+
+def _whose_code(found: Grants) -> str:
+    if not found["runs_for"]:
+        return "With no sandbox, this machine runs only its own jobs."
+    sources = ", ".join(map(_label, found["runs_for"]))
+    return f"This machine runs code from these nodes and all their members: {sources}."
+
+
+def _adoption(via: Sequence[Peer]) -> str:
+    return f"adoption from {_label(via[0])}" if via else "adoption"
+
+
+def _label(peer: Peer) -> str:
+    return f"{peer['name']} ({peer['id'][:8]})" if peer["name"] else peer["id"][:8]
+
+
+def _section(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        click.echo()
+        print_table([heading, *rows])

@@ -1,0 +1,79 @@
+"""How a running node stands, and what is wrong with it."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from mesh.settings import CLOCK_TOLERANCE
+from mesh.tree.parent import Parent
+from node.body.assembly import Body
+from node.config import Config
+from node.running import Sandbox
+from node.views import Status
+from protocol.adverts import Contact
+from protocol.identity import short
+
+
+def status_of(body: Body, config: Config, sandbox: Sandbox) -> Status:
+    mesh, alive, addresses = body.driver.mesh, body.driver.alive, body.settings.addresses
+    me, lineage, work, place = mesh.context.me, mesh.context.lineage, mesh.work, mesh.parent.row
+    return Status(
+        id=me,
+        name=config.name,
+        pid=os.getpid(),
+        parent=mesh.parent.linked if alive else None,
+        adopted_from=place.home.contact.id if place and place.home else None,
+        children=list(mesh.children.linked) if alive else [],
+        slots=config.slots,
+        memory=config.memory,
+        sandbox=sandbox.name,
+        addresses=list(addresses),
+        contact=f"{me}@{addresses[0]}" if addresses else None,
+        role=lineage[0].role.record.right if lineage else None,
+        capacity=mesh.capacity(),
+        estimator=config.estimator,
+        running=len(work.pool.own.runs),
+        holding=sum(account.total for account in work.books.accounts.values()),
+        outbox=len(work.outbox.parcels),
+        received=dict(body.shelves.exchange.received),
+        warnings=list(_warnings(body, config)),
+    )
+
+
+def _warnings(body: Body, config: Config) -> Iterator[str]:
+    driver, mesh = body.driver, body.driver.mesh
+    if driver.failure:
+        yield driver.failure
+    if trouble := _trouble_above(mesh.parent):
+        yield trouble
+    skew = mesh.parent.skew(driver.now(), time.time())
+    if abs(skew) > CLOCK_TOLERANCE:
+        side = "ahead of" if skew > 0 else "behind"
+        yield f"The clock is {abs(skew):.0f} s {side} the parent's. Set it right."
+    if not mesh.work.lenders.open:
+        yield "The disk is full, so the node declines work until there is room."
+    if config.slots and not body.settings.runs_for_others:
+        yield (
+            "No sandbox is in use, so its slots run only this node's own jobs. "
+            "Install bubblewrap, or set unsandboxed = true in config.toml."
+        )
+    if fault := mesh.work.pool.own.last_fault:
+        yield f"The last unit could not be run here: {fault}"
+    refused = [job for job in mesh.work.books.jobs.values() if job.refusal]
+    yield from (f"It will not run job {job.id}: {job.refusal}." for job in refused[:3])
+
+
+def _trouble_above(parent: Parent) -> str | None:
+    row, cause = parent.row, parent.last_error
+    if row is None:
+        return cause and f"Expelled by its parent: {cause}"
+    if not parent.linked:
+        return cause and f"Cut off from its parent {_name(row.contact)} ({cause}). It keeps trying."
+    if row.home:
+        home = _name(row.home.contact)
+        return f"Adopted by {_name(row.contact)}, until its own parent {home} can be reached."
+    return None
+
+
+def _name(contact: Contact) -> str:
+    return contact.name or short(contact.id)
