@@ -40,6 +40,8 @@ class Edge(Record, frozen=True):
 
     def __post_init__(self) -> None:
         role, accept = self.role.record, self.accept.record
+        if max(len(self.role.body), len(self.accept.body)) > limits.GRANT:
+            raise ValueError(f"a grant holds at most {limits.GRANT} bytes")
         if role.right == "accept" or accept.right != "accept":
             raise ValueError("an edge is a role and an acceptance")
         if (role.subject, accept.subject) != (self.child, self.parent):

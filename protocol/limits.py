@@ -20,6 +20,7 @@ SEND_QUEUE = 64 * MIB  # unsent bytes at which a peer that does not read is drop
 # The tree
 DEPTH = 16  # bounds the chain that each result carries
 ADMITTERS = 2 * DEPTH  # that an adopted node's grant names
+GRANT = 3 * KIB  # holds that many, and stops a peer padding what others must pass on
 ROUTE = 4 * DEPTH  # of an origin's admitters, by which its results find it
 REVOCATIONS = 100_000  # that a node keeps
 VOLUNTEER_REVOCATIONS = 256  # that it takes from one volunteer
@@ -30,6 +31,7 @@ ADDRESSES = 16  # in a ticket or an advert
 SLOTS = 4096  # on one machine
 ADVERT = 32 * KIB  # the deepest lineage and the most addresses fit
 ADVERTS = 20_000  # in one node's directory
+DIRECTORY = 32 * MIB  # of adverts, so that a newcomer can be sent them all at once
 SURVEY = 1_000_000  # nodes in one listing of a federation
 
 # Jobs
@@ -52,6 +54,8 @@ PATH = 1024  # bytes in the path of an input or output
 INLINE_OUTPUT = 2 * KIB  # smaller output travels inside its result, saving a round trip
 BATCH = 1 * MIB  # results under one signature
 WINDOW = 8 * MIB  # of results sent over one link toward one origin and not yet acknowledged
+STRAY_RESULTS = 1 * MIB  # that a grid keeps for one borrower, of jobs that it does not have
+UNSENT_RANGES = 50_000  # listed on a reconnect; a unit that is left out may be run again
 STORED_RESULTS = 64 * MIB  # that a grid keeps for one borrower while origins are away
 
 # The disk

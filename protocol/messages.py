@@ -195,7 +195,8 @@ class Holding(_Message, frozen=True):
 class Results(_Message, frozen=True):
     batch: Signed[Batch]
     lineage: Lineage = ()  # the executor's
-    route: Annotated[tuple[NodeId, ...], Meta(max_length=limits.ROUTE)] = ()  # origin's admitters
+    route: Annotated[tuple[NodeId, ...], Meta(max_length=limits.ROUTE)] = ()
+    """The origin's admitters, as high as its job may rise."""
     leases: Annotated[tuple[Serial, ...], Meta(max_length=limits.LEASE_UNITS)] = ()
     """Those on this link that the batch has been taken off. Each relay replaces them."""
 

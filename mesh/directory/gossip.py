@@ -35,6 +35,7 @@ class Gossip:
         self._links = links
         self._on_own_version = on_own_version
         self.adverts: dict[NodeId, Signed[Advert]] = {}
+        self._size = 0
         self._neighbours: dict[NodeId, None] = {}
         self._news: dict[NodeId, int] = {}
         self._partners: dict[NodeId, None] = {}  # that we dialled
@@ -55,12 +56,14 @@ class Gossip:
         if advert.expires <= context.wall or len(signed.body) > limits.ADVERT:
             return
         if held is None:
-            if not advert.grid or len(self.adverts) >= limits.ADVERTS:
-                return
-            if not self._belongs(node, advert, context.wall):
+            if not advert.grid or not self._belongs(node, advert, context.wall):
                 return
         elif held.record.version >= advert.version:
             return
+        growth = len(signed.body) - (len(held.body) if held else 0)
+        if growth > 0 and not self._has_room(node, advert, growth):
+            return
+        self._size += growth
         self.adverts[node] = signed
         self._news[node] = advert.version
         lifetime = min(advert.expires - context.wall, 2 * ADVERT_LIFE)
@@ -139,8 +142,18 @@ class Gossip:
     def _belongs(self, node: NodeId, advert: Advert, wall: float) -> bool:
         return self._context.trust.related(node, advert.lineage, wall)
 
+    def _has_room(self, node: NodeId, advert: Advert, growth: int) -> bool:
+        """A volunteer can make up any number of grids, so half of the room is kept for members."""
+        share = 1 if self._is_member(node, advert) else 0.5
+        fits = self._size + growth <= share * limits.DIRECTORY
+        return fits and (node in self.adverts or len(self.adverts) < share * limits.ADVERTS)
+
+    def _is_member(self, node: NodeId, advert: Advert) -> bool:
+        top = ancestry(node, advert.lineage, members_only=True)[-1]
+        return top in ancestry(self._context.me, self._context.lineage)
+
     def _expire(self, node: NodeId) -> None:
-        del self.adverts[node]
+        self._size -= len(self.adverts.pop(node).body)
 
     def _spread(self) -> None:
         digest, self._news = Digest(self._news), {}
@@ -164,7 +177,7 @@ class Gossip:
             and advert.parent != context.me
             and node not in self._links.up
             and node not in self._links.dialling
-            and ancestry(node, advert.lineage, members_only=True)[-1] in mine
+            and self._is_member(node, advert)
         ]
         wanted = min(PARTNERS - len(self._partners), len(candidates))
         for node, addresses in context.random.sample(candidates, wanted):

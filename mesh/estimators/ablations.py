@@ -47,6 +47,10 @@ class NoHandBack(Foresight):
         return 0
 
 
+class NoSpreading(Foresight):
+    spreads = False
+
+
 class NoBuffers(Foresight):
     buffers = False
 
@@ -61,5 +65,6 @@ ABLATIONS: dict[str, Callable[[], Estimator]] = {
     "forecast-no-deadline-check": partial(Forecast, NoDeadlineCheck),
     "forecast-no-copies": partial(Forecast, NoCopies),
     "forecast-no-hand-back": partial(Forecast, NoHandBack),
+    "forecast-no-spreading": partial(Forecast, NoSpreading),
     "forecast-no-buffers": partial(Forecast, NoBuffers),
 }

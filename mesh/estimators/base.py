@@ -24,6 +24,8 @@ class Planner:
     """Whether an overdue unit is lent again ahead of units that have not been tried."""
     hands_back = False
     """Whether units that are waiting beyond the estimate go back to the lender."""
+    spreads = False
+    """Whether a job too small to fill every child grid is shared among them by their power."""
     buffers = False
     """Whether short units go to a slot several at a time."""
     reviews = False

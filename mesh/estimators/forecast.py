@@ -39,6 +39,7 @@ THRIFT = 0.2  # the share of a job's time that may be given up to save work
 class Foresight(Planner):
     overdue_first = False
     hands_back = True
+    spreads = True
     buffers = True
     reviews = True
 

@@ -64,8 +64,8 @@ class Children:
         context, accept, row = self._context, hello.accept, self.known.get(peer)
         if accept.signer != peer or accept.record.right != "accept":
             raise Violation("a hello must carry its sender's acceptance")
-        if accept.record.subject != context.me:
-            raise Violation("the acceptance names another parent")
+        if accept.record.subject != context.me or len(accept.body) > limits.GRANT:
+            raise Violation("the acceptance names another parent, or is too long")
         if self._is_revoked(peer, ()):
             self._links.hang_up(peer, REVOKED, final=True)
             return

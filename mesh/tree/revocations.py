@@ -21,6 +21,7 @@ from ..context import Context
 from ..rows import RevocationRow, Row
 
 PER_MESSAGE = 5000
+_LONGEST = 256  # bytes; so that a full message fits its frame
 
 
 class Revocations:
@@ -69,7 +70,7 @@ class Revocations:
         for signed in heard:
             subject = signed.record.subject
             known = signed.signer in self._context.trust.revoked.get(subject, ())
-            if not known and self._counts[account] < most:
+            if not known and len(signed.body) < _LONGEST and self._counts[account] < most:
                 row = RevocationRow(signed, account)
                 self._keep(row)
                 self._context.write(("revocation", f"{subject}/{signed.signer}"), row)

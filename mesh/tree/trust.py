@@ -33,6 +33,11 @@ def admitters(lineage: Lineage) -> list[NodeId]:
     return [node for edge in lineage for node in (*edge.role.record.via, edge.parent)]
 
 
+def reach(node: NodeId, lineage: Lineage) -> list[NodeId]:
+    """The admitters to which a node's jobs may rise: none above a volunteer."""
+    return admitters(lineage[: len(ancestry(node, lineage, members_only=True)) - 1])
+
+
 def grant_expiry(wall: float) -> float:
     """The same all day, so that a reconnect repeats a grant and nothing below needs telling."""
     return (wall // DAY + 1) * DAY + GRANT_LIFE

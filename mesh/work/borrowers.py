@@ -111,6 +111,7 @@ class Borrower:
     def speed(self) -> float:
         """Of its average slot: its own word, corrected by its run times."""
         claimed = self.want.power / self.want.slots if self.want.slots and self.want.power else 1.0
+        claimed = min(max(claimed, 1e-6), 1e9)
         # In steps of a tenth, so that lenders hear of real changes only.
         return claimed / 1.1 ** round(math.log(self.track.pace, 1.1))
 
@@ -132,6 +133,11 @@ class Borrower:
     def burden(self, loan: Loan) -> int:
         """An overdue unit still fills a machine's slot; a grid has other machines."""
         return len(loan.live if self.want.grid else loan.units)
+
+    @property
+    def credit(self) -> int:
+        """The most that it may hold, whatever it asks for."""
+        return limits.UNITS
 
     def may_have(self, job: Job) -> bool:
         """Whether it may see the job at all."""

@@ -22,7 +22,7 @@ from ..context import Context
 from ..effects import Send
 from ..events import Ran
 from ..rows import ParcelRow
-from ..tree.trust import admitters
+from ..tree.trust import reach
 from .books import Books
 from .borrowers import Borrower
 from .entries import Debt, Job
@@ -44,7 +44,9 @@ class Delivery:
 
     def on_ran(self, ran: Ran) -> None:
         context = self._context
-        debt = self._slots.runs[ran.run].loan.debt
+        run = self._slots.runs[ran.run]
+        run.ending |= ran.final
+        debt = run.loan.debt
         job, origin = debt.job, debt.job.manifest.origin
         for results in _batches(ran.results):
             if self._books.jobs.get(job.id) is not job:
@@ -55,7 +57,7 @@ class Delivery:
             if settled and job.lender is None:
                 self._ledger.accept(context.me, batch, settled)
             elif settled:
-                route = tuple(admitters(job.offer.lineage)[: limits.ROUTE])
+                route = tuple(reach(origin, job.offer.lineage)[: limits.ROUTE])
                 message = Results(context.sign(batch), context.lineage, route, _leases(settled))
                 self._outbox.add(ParcelRow(message, None, context.now))
         self._slots.on_ran(ran)
@@ -68,7 +70,8 @@ class Delivery:
         if len(message.batch.body) > 2 * limits.BATCH:
             raise Violation("a batch of results is too large")
         if batch.origin != context.me:
-            self._outbox.check_room(source.id)
+            if not self._outbox.has_room(source.id, message, solicited=job is not None):
+                return
             settled = {} if job is None else self._settle(job, batch, source, message.leases)
             onward = replace(message, leases=_leases(settled))
             self._outbox.add(ParcelRow(onward, source.id, context.now))

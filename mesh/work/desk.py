@@ -74,6 +74,8 @@ class Desk:
             books.take_back(loan, loan.units)
         for neighbour in filter(None, [*pool.neighbours.values(), pool.above]):
             self.lending.start_term(neighbour)
+        for lender in dict.fromkeys(job.lender for job in books.jobs.values() if job.lender):
+            self.borrowing.link_down(lender)
         self.vet_all()
 
     def equip(self, equipped: Equipped) -> None:

@@ -5,7 +5,8 @@ send it again on every new connection. Each origin has a window of its own, so o
 holds up no other.
 
 A batch goes the way that its job came. If that is down or forgotten, it goes toward the nearest of
-the origin's admitters that is linked here, and otherwise up. It never goes back the way it came.
+the origin's admitters that is linked here, or else up, if one of them is above. It never goes back
+the way it came.
 """
 
 from collections import Counter
@@ -30,7 +31,7 @@ from .pool import Pool
 
 _Key = tuple[NodeId, str]  # the executor, and its name for the batch
 _Way = tuple[NodeId, NodeId]  # the next hop, and the origin
-_ENVELOPE = 1024  # about what a lineage and a signature add to a batch
+_ENVELOPE = 256  # about what a signature and field names add to a batch
 LONGEST_LAG = 10.0  # a slower receipt means that someone was away, and says nothing of the path
 
 
@@ -57,9 +58,15 @@ class Outbox:
         self._lanes: dict[_Way, _Lane] = {}
         self._stored: Counter[NodeId | None] = Counter()  # bytes, by the borrower that sent them
 
-    def check_room(self, via: NodeId) -> None:
+    def has_room(self, via: NodeId, results: Results, solicited: bool) -> bool:
+        """Whether to take a borrower's batch. If not, it keeps the batch for a later connection."""
+        held = self.parcels.get((results.batch.signer, results.batch.record.id))
+        if held is not None:
+            return held.results.batch == results.batch
         if self._stored[via] > limits.STORED_RESULTS:
             raise Violation("too many of its results are waiting here for their origins")
+        # Anyone can make up an origin, whose receipt would never come.
+        return solicited or self._stored[via] + _size(results) <= limits.STRAY_RESULTS
 
     def add(self, parcel: ParcelRow) -> None:
         """Keep a batch and send it on. One that is already here is sent again."""
@@ -99,7 +106,13 @@ class Outbox:
         for batch in self.bound_for(peer):
             units = finished.setdefault((batch.job, batch.attempt), [])
             units.extend(result.unit for result in batch.results)
-        return tuple(Unsent(*key, Ranges.of(units)) for key, units in finished.items())
+        listed, room = [], limits.UNSENT_RANGES
+        for key, units in finished.items():
+            ranges = Ranges.of(units)
+            if (cost := len(ranges.bounds) // 2 + 5) <= room:
+                listed.append(Unsent(*key, ranges))
+                room -= cost
+        return tuple(listed)
 
     def bound_for(self, peer: NodeId) -> Iterator[Batch]:
         for key, (hop, _) in reversed(self._ways.items()):
@@ -136,9 +149,12 @@ class Outbox:
         way = [batch.origin, *parcel.results.route]
         job = self._books.jobs.get(batch.job)
         options = [job.lender if job else None, *(way[: way.index(me)] if me in way else way)]
+        parent = self._lenders.parent
+        upward = any(edge.parent in way for edge in self._context.lineage)
         if me not in way:
-            options.append(self._lenders.parent)
-        usable = (hop for hop in options if hop in self._lenders.linked and hop != parcel.via)
+            options.append(parent)
+        barred = (parcel.via,) if upward else (parcel.via, parent)
+        usable = (hop for hop in options if hop in self._lenders.linked and hop not in barred)
         return next(usable, None)
 
     def _route(self, key: _Key) -> None:
@@ -169,4 +185,6 @@ class Outbox:
 
 
 def _size(results: Results) -> int:
-    return len(results.batch.body) + _ENVELOPE
+    grants = sum(len(edge.role.body) + len(edge.accept.body) + 256 for edge in results.lineage)
+    names = 70 * len(results.route) + 45 * len(results.leases)
+    return len(results.batch.body) + grants + names + _ENVELOPE

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
+from protocol import limits
 from protocol.fields import JobId
 from protocol.ranges import NONE, Ranges
 
@@ -56,6 +57,9 @@ class Placement:
         while position < len(self._books.queue) and self._pool.any_hungry():
             job = self._books.queue[position]
             if job.refusal is None:
+                if self._planner.spreads and job.waiting > 1:
+                    self._spread(job)
+                    self._reassess()
                 self._fill(job)
                 self._reassess()
             position += bool(job.ready)
@@ -63,7 +67,10 @@ class Placement:
     def allowances(self, estimate: int) -> dict[JobId, int]:
         """How many units to hold, for the borrowed jobs to which the estimate does not apply."""
         own = self._pool.own
-        figures = {job.id: estimate + extra.total for job, extra in self._buffers.items()}
+        figures = {
+            job.id: min(estimate + extra.total, limits.UNITS)
+            for job, extra in self._buffers.items()
+        }
         for job, room in self._room.items():
             kept = self._buffers[job].parts.get(own, 0) if job in self._buffers else 0
             most = figures.get(job.id, estimate)
@@ -128,7 +135,8 @@ class Placement:
         if borrower is own:
             extras = [(job, own.buffer(job, self.lag)) for job in own.jobs()]
         elif borrower.present:
-            extras = [(jobs[name], n - want.units) for name, n in want.jobs.items() if name in jobs]
+            asked = ((jobs[name], n) for name, n in want.jobs.items() if name in jobs)
+            extras = [(job, min(n, borrower.credit) - borrower.estimate) for job, n in asked]
         else:
             return
         for job, extra in extras:
@@ -152,6 +160,15 @@ class Placement:
         self._room[job] = room = _Sum()
         for borrower in self._pool.hungry():
             room.set(borrower, self._room_for(borrower, job))
+
+    def _spread(self, job: Job) -> None:
+        """Give each child grid its share first, so that a small job gets the best of each."""
+        pool, waiting = self._pool, job.waiting
+        for borrower in pool.hungry_grids():
+            share = int(waiting * borrower.want.power / (pool.power or math.inf))
+            room = self._room_for(borrower, job)
+            if share < room:
+                self._lend(job, borrower, min(share, self._fair_share(job, borrower)))
 
     def _fill(self, job: Job) -> None:
         picky = self._room.get(job)

@@ -55,6 +55,7 @@ class Pool:
         self.idle = 0.0  # the part of that power which has nothing to do
         self._shares: dict[Borrower, _Share] = {}
         self._hungry: SortedList[tuple[float, int, Borrower]] = SortedList()
+        self._hungry_grids: dict[Borrower, None] = {}  # the child grids among them
         self._turns = 0
 
     @property
@@ -111,6 +112,9 @@ class Pool:
         """The borrowers with a free seat, the planner's favourite first."""
         return (place[2] for place in self._hungry)
 
+    def hungry_grids(self) -> list[Borrower]:
+        return list(self._hungry_grids)
+
     def any_hungry(self) -> bool:
         return bool(self._hungry)
 
@@ -135,12 +139,15 @@ class Pool:
 
         if share.place is not None:
             self._hungry.remove(share.place)
+            self._hungry_grids.pop(borrower, None)
             share.place = None
         if borrower.hungry():
             self._turns += 1
             rank = math.inf if upward else self._estimator.planner.rank(borrower, self)
             share.place = (rank, self._turns, borrower)
             self._hungry.add(share.place)
+            if borrower.want.grid and not upward:
+                self._hungry_grids[borrower] = None
 
         inactive_at = borrower.last_contact + self.period
         if not member:

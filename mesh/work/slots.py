@@ -31,7 +31,7 @@ class Run:
     loan: Loan
     memory: int
     heard_at: float
-    stopping: bool = False
+    ending: bool = False  # so there is no need to stop it
 
 
 @dataclass(slots=True)
@@ -107,9 +107,8 @@ class Slots(Borrower):
     def withdraw(self, loan: Loan, units: Ranges) -> None:
         # Only for the unit in hand: stopping for a later one would waste this one.
         run = self.runs.get(loan.id)
-        if run and not run.stopping and loan.units.bounds[0] in units:
-            run.stopping = True
-            self._context.do(Stop(loan.id))
+        if run and loan.units.bounds[0] in units:
+            self._stop(run)
 
     def recall(self, job: Job) -> None:
         if experience := self._experience.get(job.id):
@@ -119,9 +118,9 @@ class Slots(Borrower):
     def close(self, job: Job) -> None:
         self._context.agenda.cancel(("rest", job.id))
         if self._experience.pop(job.id, None):
-            for loan in self.loans.values():
-                if loan.debt.job is job:
-                    self.withdraw(loan, loan.units)
+            for run in self.runs.values():
+                if run.loan.debt.job is job:
+                    self._stop(run)
             self._context.do(Release(job.id))
 
     def on_ran(self, ran: Ran) -> None:
@@ -140,6 +139,11 @@ class Slots(Borrower):
             del self.runs[ran.run]
             self._context.agenda.cancel(("overrun", ran.run))
             self._books.take_back(run.loan, run.loan.units)
+
+    def _stop(self, run: Run) -> None:
+        if not run.ending:
+            run.ending = True
+            self._context.do(Stop(run.loan.id))
 
     def _seconds(self, job: Job) -> float | None:
         experience = self._experience.get(job.id)

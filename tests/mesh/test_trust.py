@@ -1,8 +1,12 @@
 """Relays are not trusted."""
 
+import pytest
 from msgspec.structs import replace
 
+from mesh import events as ev
+from protocol import limits
 from protocol import messages as m
+from protocol.codec import encode
 from protocol.identity import Identity
 from protocol.manifests import job_id
 from protocol.ranges import Ranges
@@ -97,3 +101,39 @@ def test_a_stranger_is_told_nothing_but_goodbye(federation, chain):
     federation.links.add(frozenset((stranger.id, university.id)))
     stranger.say(university, m.Visit(chain[1].mesh.context.lineage))
     assert [type(told) for told in federation.heard(object, receiver=stranger)] == [m.Goodbye] * 6
+
+
+def test_results_for_a_made_up_origin_are_few_and_do_not_cut_a_grid_off(federation, chain):
+    university, department, machine = chain
+    results = tuple(Result(unit, 1.0) for unit in range(1, 20_000, 2))
+    for number in range(12):
+        batch = Batch(f"f-{number}", f"{number:032x}", "0" * 64, 1, 1.0, results)
+        machine.say(department, m.Results(machine.identity.sign(batch), (), (university.id,)))
+    assert sum(map(len, department.disk.values())) < 1.1 * limits.STRAY_RESULTS
+    federation.cut(university, department)
+    federation.mend()
+    assert max(len(encode(holding)) for holding in federation.heard(m.Holding)) < limits.FRAME / 4
+    university.submit(1)
+    assert machine.running == [1]
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        {"power": 5e-324},
+        {"power": 1e15, "slots": 1},
+        {"units": 2**53, "slots": 2**53, "grid": True, "idle": 1e15},
+        {"jobs": 2**53},
+    ],
+)
+def test_a_volunteers_wild_figures_go_no_further(federation, chain, claim):
+    university, department, machine = chain
+    job = university.submit(10**6)
+    federation.advance(1)
+    machine.finish()
+    federation.lose = lambda sender, *_: sender is machine
+    claim = claim | {"jobs": {job: claim["jobs"]} if "jobs" in claim else {}}
+    department.do(ev.Received(machine.id, replace(m.Want(2, slots=2, power=2), **claim)))
+    federation.advance(5)
+    assert department.holding < 2 * limits.UNPROVEN_UNITS
+    assert not federation.heard(m.Goodbye)
