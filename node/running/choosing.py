@@ -68,7 +68,7 @@ async def _probe(sandbox: Sandbox) -> None:
         outcomes.extend(finished)
 
     with tempfile.TemporaryDirectory(prefix="lendgrid-") as folder:
-        async with aclosing(Runner(sandbox, Path(folder), Setup({}, (), (), 60, None))) as runner:
+        async with aclosing(Runner(sandbox, Path(folder), Setup({}, (), 60, None))) as runner:
             await runner.run([Task(1, [bytes(Path(sys.executable)), b"-V"], {}, ())], 0, report)
     if outcomes[0].exit_code != 0:
         raise OSError(outcomes[0].error or "Python does not run inside it")

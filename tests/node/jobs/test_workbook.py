@@ -1,5 +1,6 @@
 """From the client's stream, through the origin's pages, to an executor's tasks."""
 
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +8,7 @@ from lendgrid import submission
 from node.blobs import BlobStore
 from node.jobs.drafting import draft_manifest
 from node.jobs.tasks import Workbook
+from node.running import trees
 from protocol.codec import encode
 from protocol.errors import Refused, Violation
 from protocol.files import File
@@ -77,6 +79,31 @@ async def test_an_executor_fetches_only_the_files_of_its_units(origin, tmp_path)
     assert (shared.path, shared.source.read_text(), shared.executable) == ("m", "model", True)
     assert (mine.path, mine.source.read_text(), mine.executable) == ("data/in", "2", False)
     assert len(origin.fetched) == 2
+
+
+@pytest.mark.parametrize(
+    ("output", "value", "expected"),
+    [
+        ("{}.gz", "a", ["a.gz"]),
+        ("{}.gz", ".a", [".a.gz"]),
+        ("{}.gz", "[a]", ["[a].gz"]),
+        ("{}.gz", "*", ["*.gz"]),
+        ("{}.gz", "./d/a", ["d/a.gz"]),
+        ("{/.}.*", "/srv/a.txt", ["a.gz", "a.log"]),
+        ("{#}.gz", "a", ["1.gz"]),
+        ("{}", "", []),
+        pytest.param("*{}", "a" * 2000, [], id="longer than any path"),
+    ],
+)
+async def test_values_in_outputs_are_taken_literally(origin, tmp_path, output, value, expected):
+    work = tmp_path / "work"
+    (work / "d").mkdir(parents=True)
+    for name in ("a.gz", "a.log", ".a.gz", "[a].gz", "*.gz", "1.gz", "d/a.gz"):
+        (work / name).touch()
+    manifest = await origin.submit(["p"], [value], outputs=[output])
+    (task,) = await origin.workbook(manifest).tasks(Ranges(1, 2))
+    with trees.opened(work, folder=True) as top:
+        assert [path for path, *_ in trees.find(top, task.outputs)] == expected
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import uuid
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def files(outcome):
 async def slot(sandbox, folder, env=None, inputs=(), outputs=(), timeout=None, memory=None):
     """Yields a function that runs tasks on one runner and returns their outcomes."""
     sandbox = plain(sandbox) if isinstance(sandbox, str) else sandbox
-    runner = Runner(sandbox, folder / "slot", Setup(env or {}, inputs, outputs, timeout, memory))
+    runner = Runner(sandbox, folder / "slot", Setup(env or {}, inputs, timeout, memory))
 
     async def run(*tasks, budget=1000, report=None):
         outcomes = []
@@ -86,6 +87,7 @@ async def slot(sandbox, folder, env=None, inputs=(), outputs=(), timeout=None, m
         async def gather(finished):
             outcomes.extend(finished)
 
+        tasks = [replace(each, outputs=outputs) for each in tasks]
         await runner.run(tasks, budget, report or gather)
         return outcomes
 
