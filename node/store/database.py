@@ -25,6 +25,13 @@ class Damaged(Refused):
 
 
 @dataclass(slots=True)
+class Drafted:
+    """A job's files are being uploaded. They are litter unless it is opened."""
+
+    job: str
+
+
+@dataclass(slots=True)
 class Forgotten:
     """The owner has deleted a job that ended."""
 
@@ -36,7 +43,7 @@ class Commit:
     """The writes of many events, to be made in one transaction."""
 
     writes: dict[RowKey, Row | None] = field(default_factory=dict)
-    history: list[Chronicle | Forgotten] = field(default_factory=list)
+    history: list[Chronicle | Drafted | Forgotten] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.writes or self.history)
@@ -115,13 +122,16 @@ class Database:
     def close(self) -> None:
         self._db.close()
 
-    def _record(self, entry: Opened | Accepted | Reopened | Forgotten) -> None:
+    def _record(self, entry: Opened | Accepted | Reopened | Drafted | Forgotten) -> None:
         db = self._db
         if isinstance(entry, Opened):
             db.execute("INSERT INTO jobs (id, tally) VALUES (?, x'')", (entry.job,))
+            db.execute("DELETE FROM discarded WHERE id = ?", (entry.job,))
         found = db.execute("SELECT number FROM jobs WHERE id = ?", (entry.job,)).fetchone()
+        if isinstance(entry, Forgotten) or (isinstance(entry, Drafted) and found is None):
+            db.execute("INSERT OR IGNORE INTO discarded VALUES (?)", (entry.job,))
         if found is None:
-            return  # forgotten twice
+            return  # a draft, or forgotten twice
         (job,) = found
         match entry:
             case Opened():

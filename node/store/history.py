@@ -43,8 +43,9 @@ class History:
     async def jobs(self) -> list[JobRecord]:
         return await self._read(_records, f"{_JOBS} ORDER BY number")
 
-    async def ids(self) -> set[str]:
-        return await self._read(lambda rows: {name for (name,) in rows}, "SELECT id FROM jobs")
+    async def discarded(self) -> set[str]:
+        """The jobs that were forgotten, and the drafts that have not been submitted."""
+        return await self._read(lambda rows: {name for (name,) in rows}, "SELECT id FROM discarded")
 
     async def find(self, name: str) -> JobRecord:
         """The job with an id that starts with `name`, or the `last` one."""

@@ -36,4 +36,9 @@ MIGRATIONS = [
         PRIMARY KEY (job, unit)
     ) WITHOUT ROWID;
     """,
+    """
+    -- Drafts that were never submitted, and jobs that were forgotten. Only their files may be
+    -- deleted: those of a job that is merely unknown may belong to a database that was moved aside.
+    CREATE TABLE discarded (id TEXT PRIMARY KEY) WITHOUT ROWID;
+    """,
 ]
