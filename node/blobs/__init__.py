@@ -1,6 +1,6 @@
 """Files named by their hash: kept on shelves (`store`) and moved between nodes (`exchange`)."""
 
 from node.blobs.exchange import BlobDenied, BlobExchange
-from node.blobs.store import BlobStore
+from node.blobs.store import BlobStore, Pins
 
-__all__ = ["BlobDenied", "BlobExchange", "BlobStore"]
+__all__ = ["BlobDenied", "BlobExchange", "BlobStore", "Pins"]

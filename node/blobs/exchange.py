@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import trio
 from trio.to_thread import run_sync
 
-from node.blobs.store import BlobStore, Draft
+from node.blobs.store import BlobStore, Draft, Pins
 from node.p2p import Connection, LinkError, Stream
 from node.p2p.tasks import background
 from protocol import limits
@@ -51,11 +51,12 @@ class BlobExchange:
         """
         if not blobs:
             return
-        while missing := await run_sync(self._settle, shelf, blobs):
-            if any((shelf, blob.digest) not in self._claims for blob in missing):
-                await self._download(connection, job, shelf, missing)
-            else:
-                await self._claims[shelf, missing[-1].digest].wait()
+        with self._store.pins(shelf, blobs):  # the first must outlast the wait for the last
+            while missing := await run_sync(self._settle, shelf, blobs):
+                if any((shelf, blob.digest) not in self._claims for blob in missing):
+                    await self._download(connection, job, shelf, missing)
+                else:
+                    await self._claims[shelf, missing[-1].digest].wait()
 
     async def serve(self, stream: Stream, locate: Locate) -> None:
         """Answer requests until the peer leaves, which cancels any `locate` under way.
@@ -74,13 +75,13 @@ class BlobExchange:
                     frame = await stream.receive(RECORD)
                 except LinkError:
                     return
-                await _answer(stream, decode(frame, Request), locate)
+                with self._store.pins() as pins:
+                    await _answer(stream, decode(frame, Request), locate, pins)
 
     def _settle(self, shelf: str, blobs: Sequence[Blob]) -> list[Blob]:
         """List the blobs that are missing. If none is, make the shelf durable."""
         missing = []
         for blob in blobs:
-            self._store.touch(shelf, blob.digest)
             size = _size_of(self._store.path(shelf, blob.digest))
             if size is None:
                 missing.append(blob)
@@ -177,7 +178,7 @@ def _complete(want: Want, draft: Draft, last: bytes) -> None:
         raise Violation(f"the bytes sent are not blob {want.blob.digest}")
 
 
-async def _answer(stream: Stream, request: Request, locate: Locate) -> None:
+async def _answer(stream: Stream, request: Request, locate: Locate, pins: Pins) -> None:
     paths: list[Path | None] = [None] * len(request.wants)
     located = [trio.Event() for _ in request.wants]
     unclaimed = enumerate(request.wants)
@@ -185,7 +186,9 @@ async def _answer(stream: Stream, request: Request, locate: Locate) -> None:
     async def look() -> None:
         for index, want in unclaimed:
             with suppress(BlobDenied):
-                paths[index] = await locate(request.job, want.blob)
+                if path := await locate(request.job, want.blob):
+                    pins.add(path)
+                    paths[index] = path
             located[index].set()
 
     async with background() as tasks:

@@ -2,7 +2,7 @@
 
 A shelf is a folder. A blob's file is named by its digest, and appears only once its bytes are
 verified and synced; until then it is a draft, ending in `.part`. A file's modification time is
-its last use. Reading, hashing and syncing happen in threads.
+its last use, and one that is pinned is in use. Reading, hashing and syncing happen in threads.
 """
 
 import errno
@@ -11,11 +11,12 @@ import re
 import secrets
 import shutil
 import stat
+import threading
 import time
-from collections.abc import AsyncIterable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 from blake3 import blake3
 from trio.to_thread import run_sync
@@ -83,6 +84,37 @@ class Draft:
         self._size += len(data)
 
 
+class Pins:
+    """Files that one user of the store needs, and so are neither swept nor trimmed."""
+
+    def __init__(self, holders: dict[Path, set["Pins"]], lock: threading.Lock) -> None:
+        self._holders = holders
+        self._lock = lock
+        self._paths: set[Path] = set()
+
+    def add(self, path: Path) -> None:
+        """The file need not be there yet."""
+        self._paths.add(path)
+        with self._lock:
+            self._holders.setdefault(path, set()).add(self)
+
+    def release(self) -> None:
+        """The files count as last used now."""
+        while self._paths:
+            path = self._paths.pop()
+            with suppress(OSError):
+                os.utime(path)
+            self._holders[path].remove(self)
+            if not self._holders[path]:
+                del self._holders[path]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
 class _Entry(NamedTuple):
     used: float
     size: int
@@ -96,7 +128,8 @@ class BlobStore:
         root.mkdir(parents=True, exist_ok=True)
         _sync(root.parent)
         self._root = root
-        self._drafts: set[Path] = set()  # being written, so spared by `sweep` and `trim`
+        self._pinned: dict[Path, set[Pins]] = {}
+        self._evicting = threading.Lock()
 
     def path(self, shelf: str, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
@@ -106,10 +139,12 @@ class BlobStore:
     def has(self, shelf: str, digest: str) -> bool:
         return self.path(shelf, digest).exists()
 
-    def touch(self, shelf: str, digest: str) -> None:
-        """Mark a blob as used now, if it is there."""
-        with suppress(FileNotFoundError):
-            os.utime(self.path(shelf, digest))
+    def pins(self, shelf: str = "", blobs: Iterable[Blob] = ()) -> Pins:
+        """New pins, which hold these blobs to begin with."""
+        pins = Pins(self._pinned, self._evicting)
+        for blob in blobs:
+            pins.add(self.path(shelf, blob.digest))
+        return pins
 
     def shelves(self) -> list[str]:
         return sorted(path.name for path in self._root.iterdir() if _SHELF.fullmatch(path.name))
@@ -135,7 +170,7 @@ class BlobStore:
 
     def drop_if_empty(self, shelf: str) -> None:
         folder = self._folder(shelf)
-        if not any(draft.parent == folder for draft in self._drafts):
+        if not any(path.parent == folder for path in self._pinned):
             with suppress(OSError):
                 folder.rmdir()
 
@@ -151,17 +186,15 @@ class BlobStore:
 
         await run_sync(sweep)
 
-    async def trim(
-        self, shelves: Collection[str], max_bytes: int, spare: Collection[str] = ()
-    ) -> None:
-        """Delete the least recently used until `shelves` fit. Spared ones count, but stay."""
-        counted, spared = frozenset(shelves), frozenset(spare)
+    async def trim(self, shelves: Collection[str], max_bytes: int) -> None:
+        """Delete the least recently used until `shelves` fit. Pinned files count, but stay."""
+        counted = frozenset(shelves)
 
         def trim() -> None:
             entries = sorted(entry for shelf in counted for entry in self._entries(shelf))
             excess = sum(entry.size for entry in entries) - max_bytes
             for entry in entries:
-                if excess > 0 and entry.path.parent.name not in spared and self._evict(entry):
+                if excess > 0 and self._evict(entry):
                     excess -= entry.size
 
         await run_sync(trim)
@@ -170,11 +203,9 @@ class BlobStore:
     def draft(self, shelf: str, name: str) -> Iterator[Draft]:
         """Hold the draft of this name, which may be left from an earlier try."""
         path = self._folder(shelf) / f"{name}.part"
-        self._drafts.add(path)
-        try:
+        with self.pins() as pins:
+            pins.add(path)
             yield Draft(path)
-        finally:
-            self._drafts.discard(path)
 
     def sync(self, shelf: str) -> None:
         """Make a shelf and the names on it durable. Blocks."""
@@ -234,9 +265,13 @@ class BlobStore:
             yield _Entry(status.st_mtime, status.st_size, path)
 
     def _evict(self, entry: _Entry) -> bool:
-        """Delete a file, unless it is being written or was used since it was listed."""
-        with suppress(FileNotFoundError):
-            if entry.path in self._drafts or entry.path.stat().st_mtime != entry.used:
-                return False
-            entry.path.unlink()
+        """Delete a file, unless it is pinned or was used since it was listed."""
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            # Freeing a large file is slow. Holding it open puts that off until after the lock.
+            descriptor = os.open(entry.path, os.O_PATH)
+            stack.callback(os.close, descriptor)
+            with self._evicting:
+                if entry.path in self._pinned or entry.path.stat().st_mtime != entry.used:
+                    return False
+                entry.path.unlink()
         return True

@@ -56,7 +56,7 @@ class Body:
         self._history = history
         self.settings = settings
         self.driver = driver = Driver(database, self)
-        self.shelves = Shelves(BlobStore(folder.blobs), identity.id, lambda: driver.mesh)
+        self.shelves = Shelves(BlobStore(folder.blobs), identity.id, driver)
         self.shelves.network = self._network = Network(driver.tell, self.shelves.collect)
         self._executor = Executor(driver.tell, self.shelves, sandbox, folder.scratch, config.slots)
         self._askers: dict[type, list[trio.MemorySendChannel[Any]]] = {}
@@ -102,8 +102,6 @@ class Body:
             askers.remove(send)
 
     def incarnate(self, rows: dict[RowKey, Row]) -> Mesh:
-        for key in [key for key, row in rows.items() if not self.shelves.is_whole(row)]:
-            del rows[key]
         return Mesh(self._identity, self.settings, rows.values(), secrets.randbits(64))
 
     def prepare(self, action: fx.Action) -> Callable[[], None]:
@@ -149,7 +147,7 @@ class Body:
             if turn % TIDY_EVERY == 0 or not has_room:
                 try:
                     cache = self._config.cache if has_room else 0
-                    await self.shelves.tidy(await self._history.ids(), cache)
+                    await self.shelves.tidy(await self._history.discarded(), cache)
                 except OSError as error:
                     log.warning("could not tidy the blobs: %s", error)
             await trio.sleep(DISK_CHECK)

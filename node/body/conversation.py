@@ -77,6 +77,9 @@ class Conversation:
                 await trio.sleep(DISK_PAUSE)
                 continue
             except (LinkError, BlobDenied, Violation) as error:
+                if not isinstance(error, LinkError):
+                    peer, job = short(self._connection.peer), message.batch.record.job
+                    log.warning("dropped %s over an output of job %s: %s", peer, job, error)
                 self._connection.close(str(error))  # a reconnect sorts out what is still owed
             else:
                 self._fetching -= size

@@ -20,7 +20,7 @@ from mesh import Mesh
 from mesh.effects import Action
 from mesh.events import ClockStepped, Event, Started, Stopping, Woken
 from mesh.rows import Row, RowKey
-from node.store import Commit, Database, Forgotten
+from node.store import Commit, Database, Drafted, Forgotten
 from protocol.errors import Refused
 
 log = logging.getLogger(__name__)
@@ -106,6 +106,10 @@ class Driver:
         self.failure = "The node is stopping."
         with suppress(Refused):
             await self._flush()
+
+    def draft(self, job: str) -> None:
+        self._gathering.commit.history.append(Drafted(job))
+        self._hold([], urgent=False)
 
     def forget(self, job: str) -> None:
         self._gathering.commit.history.append(Forgotten(job))
@@ -201,15 +205,13 @@ class Driver:
             self._incarnate(rows)
 
     def _incarnate(self, rows: dict[RowKey, Row]) -> None:
-        stored = dict(rows)
         self.mesh = self._body.incarnate(rows)
         self.alive = True
         self.command(Started())
         # Restoring writes most rows back as they were, which a full disk could not take.
         writes = self._gathering.commit.writes
-        for key in [key for key, row in writes.items() if row == stored.get(key)]:
+        for key in [key for key, row in writes.items() if row == rows.get(key)]:
             del writes[key]
-        writes.update(dict.fromkeys(stored.keys() - rows.keys()))
 
     async def _keep_time(self) -> None:
         drift = time.time() - self.now()

@@ -1,9 +1,8 @@
 """Carries out the mesh's runs: fetches inputs, feeds a warm runner, and stores the outputs."""
 
 import logging
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,14 +11,16 @@ import trio
 
 from mesh.effects import Start
 from mesh.events import Event, Ran
-from node.blobs import BlobDenied
+from node.blobs import BlobDenied, Pins
+from node.body.packing import pack
 from node.body.shelves import Shelves
 from node.jobs.tasks import Workbook
 from node.p2p import LinkError
 from node.running import Finished, Runner, Sandbox
+from node.running.outcomes import DISK_FULL
 from protocol import limits
+from protocol.blobs import Blob
 from protocol.errors import Violation
-from protocol.files import Content, File
 from protocol.results import Result
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,12 @@ class _Bench:
 class _Warm:
     bench: _Bench
     runner: Runner
-    idle_since: float = field(default_factory=trio.current_time)
+    shared_inputs: Pins
+    idle_since: float = 0.0
+
+    async def aclose(self) -> None:
+        with self.shared_inputs, trio.CancelScope(shield=True):
+            await self.runner.aclose()
 
 
 class Executor:
@@ -100,7 +106,7 @@ class Executor:
             crowded = len(self._idle) + len(self._runs) > self._slots
             if crowded or warm.bench.released or warm.idle_since < stale:
                 self._idle.remove(warm)
-                self.nursery.start_soon(_close, warm.runner)
+                self.nursery.start_soon(warm.aclose)
 
     async def _run(self, start: Start, bench: _Bench, scope: trio.CancelScope) -> None:
         results: tuple[Result, ...] = ()
@@ -117,6 +123,8 @@ class Executor:
         except* Exception:
             log.exception("a run of job %s failed", start.job)
             fault = "an internal error, which is in the log"
+        if fault == DISK_FULL:
+            await self._shelves.make_room()
         if self._runs.pop(start.run, None):
             self._tell(Ran(start.run, results, fault=fault))
 
@@ -125,55 +133,46 @@ class Executor:
         warm = next((warm for warm in reversed(self._idle) if warm.bench is bench), None)
         if warm is None:
             self.cool()
-            setup = await bench.workbook.setup()
-            runner = Runner(self._sandbox, next(self._folders), setup)
+            warm = await self._warm_up(bench)
         else:
             self._idle.remove(warm)
-            runner = warm.runner
         try:
-            tasks = await bench.workbook.tasks(start.units)
-            budget = max(0.0, start.budget - (trio.current_time() - began))
-            await runner.run(tasks, budget, partial(self._report, start))
+            with self._shelves.store.pins() as own_inputs:
+                tasks = await bench.workbook.tasks(start.units, own_inputs.add)
+                budget = max(0.0, start.budget - (trio.current_time() - began))
+                await warm.runner.run(tasks, budget, partial(self._report, start))
         finally:
             if bench.released:
-                await _close(runner)
+                await warm.aclose()
             else:
-                self._idle.append(_Warm(bench, runner))
+                warm.idle_since = trio.current_time()
+                self._idle.append(warm)
+
+    async def _warm_up(self, bench: _Bench) -> _Warm:
+        pins = self._shelves.store.pins()
+        try:
+            setup = await bench.workbook.setup(pins.add)
+            return _Warm(bench, Runner(self._sandbox, next(self._folders), setup), pins)
+        except BaseException:
+            pins.release()
+            raise
 
     async def _report(self, start: Start, outcomes: list[Finished]) -> None:
+        store = self._shelves.store
         shelf = self._shelves.output_shelf(start.job, start.manifest.origin)
-        results = [await self._result(shelf, each) for each in outcomes if not each.fault]
-        if results and start.run in self._runs:
-            self._tell(Ran(start.run, tuple(results), final=False))
+
+        async def shelve(source: Path) -> Blob:
+            blob = await store.add_file(shelf, source)
+            pins.add(store.path(shelf, blob.digest))
+            return blob
+
+        with store.pins() as pins:  # until a parcel names the blobs
+            results = [await pack(each, shelve) for each in outcomes if not each.fault]
+            if results and start.run in self._runs:
+                self._tell(Ran(start.run, tuple(results), final=False))
         for outcome in outcomes:
             if outcome.fault:
                 raise _Fault(outcome.error)
-
-    async def _result(self, shelf: str, finished: Finished) -> Result:
-        files = [
-            File(os.fsencode(out.path), await self._content(shelf, out.source), out.executable)
-            for out in finished.outputs
-        ]
-        return Result(
-            finished.unit,
-            finished.seconds,
-            finished.exit_code,
-            await self._content(shelf, finished.stdout),
-            await self._content(shelf, finished.stderr),
-            tuple(files),
-            finished.error and finished.error[: limits.TEXT],
-            finished.cut,
-        )
-
-    async def _content(self, shelf: str, source: bytes | Path) -> Content:
-        if isinstance(source, bytes):
-            return source
-        return await self._shelves.store.add_file(shelf, source)
-
-
-async def _close(runner: Runner) -> None:
-    with trio.CancelScope(shield=True):
-        await runner.aclose()
 
 
 def _first(error: BaseException) -> BaseException:

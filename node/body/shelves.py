@@ -5,27 +5,39 @@
     from-SUBMITTER  borrowed inputs, a cache               while there is room
     via-JOB         outputs on their way to the origin     until their receipt
 
+A blob that a run, a warm runner or a transfer has pinned stays, whatever the room.
+
 A borrower may read inputs only while it holds a lease, and only those that the job's submitter has
 supplied: a cache is not shared between submitters, so knowing a hash gives no access.
 """
 
+import errno
+import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import trio
+
 from mesh import Mesh
-from mesh.rows import ParcelRow, Row
-from node.blobs import BlobDenied, BlobExchange, BlobStore
+from mesh.events import Spoiled
+from mesh.work.entries import Job
+from node.blobs import BlobDenied, BlobExchange, BlobStore, Pins
 from node.body.conversation import Fetch
+from node.body.driver import Driver
 from node.body.network import Network
+from node.jobs.tasks import Workbook
 from node.p2p import Connection, LinkError, Stream
 from protocol.blobs import Blob
 from protocol.errors import Violation
 from protocol.identity import NodeId
 from protocol.messages import Results
 
-GRACE = 60.0  # for a blob to be named by the result that is bringing it
+log = logging.getLogger(__name__)
+
+GRACE = 60.0  # for a transfer of outputs that broke off to be taken up again
 DRAFT_LIFE = 6 * 3600.0  # for the rest of a job to be uploaded
 
 
@@ -37,24 +49,35 @@ def outputs_of(job: str) -> str:
     return f"out-{job}"
 
 
+def _cache_of(job: Job) -> str:
+    return f"from-{job.offer.manifest.signer}"
+
+
 class Shelves:
-    def __init__(self, store: BlobStore, me: NodeId, mesh: Callable[[], Mesh]) -> None:
+    def __init__(self, store: BlobStore, me: NodeId, driver: Driver) -> None:
         self.store = store
         self.exchange = BlobExchange(store)
         self._me = me
-        self._mesh = mesh
+        self._driver = driver
         self._drafts: dict[str, float] = {}
+        self._shared: dict[str, Pins] = {}  # of the borrowed jobs that run here or below
+        self._trimming = trio.Lock()
         self.network: Network
+
+    @property
+    def _mesh(self) -> Mesh:
+        return self._driver.mesh
 
     def open_draft(self, job: str) -> str:
         self._drafts[job] = time.monotonic()
+        self._driver.draft(job)
         return inputs_of(job)
 
     def input_shelf(self, job: str) -> str:
-        held = self._mesh().work.books.jobs.get(job)
+        held = self._mesh.work.books.jobs.get(job)
         if held is None:
             raise BlobDenied("the job has ended")
-        return inputs_of(job) if held.lender is None else f"from-{held.offer.manifest.signer}"
+        return inputs_of(job) if held.lender is None else _cache_of(held)
 
     def output_shelf(self, job: str, origin: NodeId) -> str:
         return outputs_of(job) if origin == self._me else f"via-{job}"
@@ -62,35 +85,26 @@ class Shelves:
     async def bring_inputs(self, job: str, blobs: Sequence[Blob]) -> None:
         """Make inputs local. Raises `LinkError`, `BlobDenied` or `OSError`."""
         shelf = self.input_shelf(job)
-        lender = self._mesh().work.books.jobs[job].lender
-        missing = [blob for blob in blobs if not self.store.has(shelf, blob.digest)]
-        if missing and lender is None:
-            raise BlobDenied("an input is missing from the origin's folder")
-        if missing and lender is not None:
+        lender = self._mesh.work.books.jobs[job].lender
+        with self.store.pins(shelf, blobs):
+            if all(self.store.has(shelf, blob.digest) for blob in blobs):
+                return
+            if lender is None:
+                raise BlobDenied("an input is missing from the origin's folder")
             try:
-                await self.exchange.fetch(self.network.connection(lender), job, shelf, blobs)
+                await self._fetch(self.network.connection(lender), job, shelf, blobs)
             except Violation as violation:
                 raise BlobDenied(str(violation)) from violation  # the lender's fault, not the job's
-        for blob in blobs:
-            self.store.touch(shelf, blob.digest)
 
     def collect(self, connection: Connection, results: Results) -> Fetch | None:
-        batch, work = results.batch.record, self._mesh().work
+        batch, work = results.batch.record, self._mesh.work
         blobs = batch.blobs()
         needed = batch.origin != self._me or batch.job in work.ledger.pages
         borrower = self.network.is_current(connection) and work.pool.borrower(connection.peer)
         if not (blobs and needed and borrower):
             return None
         shelf = self.output_shelf(batch.job, batch.origin)
-        return partial(self.exchange.fetch, connection, batch.job, shelf, blobs)
-
-    def is_whole(self, row: Row) -> bool:
-        """False for a stored batch that has lost a blob, and so could never be delivered."""
-        if not isinstance(row, ParcelRow):
-            return True
-        batch = row.results.batch.record
-        shelf = self.output_shelf(batch.job, batch.origin)
-        return all(self.store.has(shelf, blob.digest) for blob in batch.blobs())
+        return partial(self._fetch, connection, batch.job, shelf, blobs)
 
     async def serve(self, stream: Stream) -> None:
         if self.network.is_current(stream.connection):
@@ -100,31 +114,67 @@ class Shelves:
         await self.store.drop(inputs_of(job))
         await self.store.drop(outputs_of(job))
 
-    async def tidy(self, own_jobs: set[str], cache_size: int) -> None:
-        self._drafts = {
-            job: opened
-            for job, opened in self._drafts.items()
-            if opened > time.monotonic() - DRAFT_LIFE
-        }
-        caches = []
+    async def tidy(self, discarded: set[str], cache_size: int) -> None:
+        """`discarded` are the drafts and forgotten jobs that the database has marked."""
         for shelf in self.store.shelves():
             kind, _, name = shelf.partition("-")
-            work = self._mesh().work
-            if kind == "from":
-                caches.append(shelf)
-            elif kind == "via":
+            work = self._mesh.work
+            if kind == "via":
                 batches = (parcel.results.batch.record for parcel in work.outbox.parcels.values())
                 keep = {b.digest for batch in batches if batch.job == name for b in batch.blobs()}
                 await self.store.sweep(shelf, keep, GRACE)
-                if name not in self._mesh().work.books.jobs:
+                if name not in self._mesh.work.books.jobs:
                     self.store.drop_if_empty(shelf)
-            elif name not in own_jobs and name not in self._drafts and name not in work.books.jobs:
+            elif name in discarded and name not in self._drafts and name not in work.books.jobs:
                 await self.store.drop(shelf)
-        in_use = {self.input_shelf(job) for job in self._mesh().work.books.jobs}
-        await self.store.trim(caches, cache_size, spare=in_use)
+        for job, opened in list(self._drafts.items()):
+            if opened < time.monotonic() - DRAFT_LIFE:
+                del self._drafts[job]
+                self._driver.draft(job)  # again, in case the first mark was in a commit that failed
+        await self._trim(cache_size)
+
+    async def make_room(self) -> None:
+        """A write has filled the disk. It is undone by now, so no check of the disk would tell."""
+        with suppress(OSError):
+            await self._trim(0)
+
+    async def _fetch(
+        self, connection: Connection, job: str, shelf: str, blobs: Sequence[Blob]
+    ) -> None:
+        with self.store.pins(shelf, blobs):  # room is not made from what has just arrived
+            try:
+                await self.exchange.fetch(connection, job, shelf, blobs)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    await self.make_room()
+                raise
+
+    async def _trim(self, cache_size: int) -> None:
+        async with self._trimming:
+            jobs = self._mesh.work.books.jobs
+            running = {name: job for name, job in jobs.items() if job.lender and job.live}
+            for name in self._shared.keys() - running.keys():
+                self._shared.pop(name).release()
+            for name in running.keys() - self._shared.keys():
+                await self._pin_shared(running[name])
+            caches = [shelf for shelf in self.store.shelves() if shelf.startswith("from-")]
+            await self.store.trim(caches, cache_size)
+
+    async def _pin_shared(self, job: Job) -> None:
+        """A grid has no runner to pin a job's shared inputs, but its next borrower needs them."""
+
+        async def fetch_nothing(_: Sequence[Blob]) -> None:
+            pass
+
+        shelf, pins = _cache_of(job), self.store.pins()
+        workbook = Workbook(job.manifest, fetch_nothing, lambda b: self.store.path(shelf, b.digest))
+        # Their list is not here until a borrower has asked for it.
+        with suppress(FileNotFoundError, Violation):
+            await workbook.setup(pins.add)
+            self._shared[job.id] = pins
 
     async def _locate(self, peer: NodeId, job: str, blob: Blob) -> Path | None:
-        mesh = self._mesh()
+        mesh = self._mesh
         borrower = mesh.work.pool.borrower(peer)
         if borrower and any(loan.debt.job.id == job for loan in borrower.loans.values()):
             shelf = self.input_shelf(job)
@@ -134,5 +184,26 @@ class Shelves:
                 return None
             return self.store.path(shelf, blob.digest)
         if any(batch.job == job for batch in mesh.work.outbox.bound_for(peer)):
-            return self.store.path(f"via-{job}", blob.digest)
+            if self._is_stored(job, blob):
+                return self.store.path(f"via-{job}", blob.digest)
+            self._drop_spoiled(job, blob)
         return None
+
+    def _is_stored(self, job: str, output: Blob) -> bool:
+        with suppress(FileNotFoundError):
+            return self.store.path(f"via-{job}", output.digest).stat().st_size == output.size
+        return False
+
+    def _drop_spoiled(self, job: str, lost: Blob) -> None:
+        """Drop all of a job's batches that lack an output, since each would cost a connection."""
+        parcels = self._mesh.work.outbox.parcels
+        records = {key: parcel.results.batch.record for key, parcel in parcels.items()}
+        outputs = {key: batch.blobs() for key, batch in records.items() if batch.job == job}
+        if not any(lost in blobs for blobs in outputs.values()):
+            return
+        for (executor, batch), blobs in outputs.items():
+            if missing := [blob for blob in blobs if not self._is_stored(job, blob)]:
+                log.warning("dropped results of job %s: blob %s is lost", job, missing[0].digest)
+                self._driver.tell(Spoiled(executor, batch))
+                for blob in missing:  # a part of one would be taken for the whole
+                    self.store.path(f"via-{job}", blob.digest).unlink(missing_ok=True)

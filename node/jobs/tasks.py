@@ -2,9 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 
 from node.jobs.layout import Layout
 from node.jobs.pages import Fetch, Locate, PageReader
@@ -18,12 +19,15 @@ from protocol.placeholders import Command, Template, parse_command
 from protocol.ranges import Ranges
 from protocol.recipes import COMMAND, Cells, Numbers, OwnFiles, combination, count_rows
 
+Pin = Callable[[Path], None]
+
 
 class Workbook:
     """One job on one executor. Its methods raise `Violation` for a job that makes no sense.
 
     `fetch` makes blobs local, and `locate` says where one then lies. Each call fetches all the
-    files that its answer names, so it also brings back any that a cache has dropped.
+    files that its answer names, so it also brings back any that a cache has dropped. It first
+    gives each to `pin`, so that the caller can keep them there.
     """
 
     def __init__(self, manifest: Manifest, fetch: Fetch, locate: Locate) -> None:
@@ -42,10 +46,10 @@ class Workbook:
         self._outputs = [Template(output, recipe.columns) for output in recipe.outputs]
         self._layout: Layout | None = None
 
-    async def setup(self) -> Setup:
+    async def setup(self, pin: Pin) -> Setup:
         recipe = self._recipe
         files = await self._shared_files()
-        await self._bring(files)
+        await self._bring(files, pin)
         return Setup(
             env=dict(recipe.env),
             inputs=self._inputs(files),
@@ -53,14 +57,14 @@ class Workbook:
             memory=self._manifest.needs.memory or None,
         )
 
-    async def tasks(self, units: Ranges) -> list[Task]:
+    async def tasks(self, units: Ranges, pin: Pin) -> list[Task]:
         recipe, command = self._recipe, self._command
         if (recipe.sources or recipe.own_inputs) and recipe.units != self._manifest.units:
             raise Violation("the job's sources do not give the number of units that it states")
         if units - Ranges(1, self._manifest.units + 1):
             raise Violation("the job has no such units")
         numbers = list(units)
-        values, files = await self._values(numbers), await self._own_files(numbers)
+        values, files = await self._values(numbers), await self._own_files(numbers, pin)
         return [
             Task(
                 unit,
@@ -102,7 +106,7 @@ class Workbook:
             self._layout = Layout(file.path for file in files)
         return files
 
-    async def _own_files(self, units: list[int]) -> list[OwnFiles]:
+    async def _own_files(self, units: list[int], pin: Pin) -> list[OwnFiles]:
         if not self._recipe.own_inputs:
             return [()] * len(units)
         if self._layout is None:
@@ -111,12 +115,14 @@ class Workbook:
         with _as_violation():
             for row in rows:
                 Layout((file.path for file in row), self._layout)
-        await self._bring([file for row in rows for file in row])
+        await self._bring([file for row in rows for file in row], pin)
         return rows
 
-    async def _bring(self, files: Sequence[File]) -> None:
-        if files:
-            await self._fetch(list(dict.fromkeys(map(_blob, files))))
+    async def _bring(self, files: Sequence[File], pin: Pin) -> None:
+        if blobs := list(dict.fromkeys(map(_blob, files))):
+            for blob in blobs:
+                pin(self._locate(blob))
+            await self._fetch(blobs)
 
     def _inputs(self, files: Sequence[File]) -> list[Input]:
         return [Input(os.fsdecode(f.path), self._locate(_blob(f)), f.executable) for f in files]

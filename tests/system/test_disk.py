@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from node.store.schema import APPLICATION_ID, MIGRATIONS
 from tests.grid import eventually
 from tests.system.users import submit, units
 
@@ -39,6 +40,36 @@ def test_a_machine_with_a_full_disk_declines_work_says_so_and_recovers(small_dis
     assert (units(parent, job)["waiting"], machine.client.status()["capacity"]) == (3, 0)
     (small_disk / "ballast").unlink()
     parent.run("wait", job, "--timeout", "60s")
+
+
+def test_a_sweep_may_have_more_input_than_the_disk_holds(small_disk, grid, tmp_path):
+    parent = grid.up("parent", slots=0)
+    grid.up("disk/machine", slots=1, parent=parent)
+    names = [str(n) for n in range(12)]
+    for name in names:
+        (tmp_path / name).write_bytes(name.encode().ljust(10 << 20))
+    job = submit(parent, "--input", "{}", "--", "test", "-s", "{}", ":::", *names, cwd=tmp_path)
+    parent.run("wait", job, "--timeout", "80s")
+
+
+@pytest.mark.parametrize("spoil", [os.unlink, lambda path: os.truncate(path, 1)], ids=["rm", "cut"])
+def test_a_unit_whose_stored_output_is_lost_is_run_again(grid, tmp_path, spoil):
+    parent = grid.up("parent", slots=0)
+    machine = grid.up("machine", slots=1, parent=parent, config={"sandbox": "none"})
+    began, gate = tmp_path / "began", tmp_path / "gate"
+    line = f"echo >> {began}; until test -e {gate}; do sleep 0.05; done; seq 5000"
+    job = submit(parent, "--shell", "--", line)
+    eventually(began.exists)
+    parent.run("down")
+    parent.process.wait()
+    gate.touch()
+    eventually(lambda: machine.client.status()["outbox"])
+    (blob,) = machine.folder.glob("blobs/via-*/*")
+    spoil(blob)
+    parent.up().run("wait", job, "--timeout", "60s")
+    assert len(parent.run("cat", job).stdout.split()) == 5000
+    assert began.read_text() == "\n\n"
+    assert f"lacks blob {blob.name}" in parent.logs()
 
 
 def test_an_origin_whose_commit_fails_loses_nothing(small_disk, grid):
@@ -83,3 +114,27 @@ def test_a_damaged_or_newer_database_is_named_and_left_as_it_is(grid):
     database.write_bytes(sound)
     node.up()
     assert len(node.json("results", "last")) == 200
+
+
+def test_outputs_outlive_a_start_without_their_database(grid):
+    node = grid.up("node", slots=1)
+    job = submit(node, "--wait", "--", "seq", "5000")
+    database, aside = node.folder / "node.db", node.folder / "aside.db"
+    node.run("down")
+    node.process.wait()
+    database.rename(aside)
+    submit(node.up(), "--wait", "--", "true")
+    node.run("down")
+    node.process.wait()
+    aside.replace(database)
+    assert len(node.up().run("cat", job).stdout.split()) == 5000
+
+
+def test_a_database_of_the_first_version_is_brought_up_to_date(grid):
+    node = grid.node("node")
+    with closing(sqlite3.connect(node.folder / "node.db")) as db:
+        db.executescript(
+            f"{MIGRATIONS[0]} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;"
+        )
+    node.up("--slots", 1).run("forget", submit(node, "--wait", "--", "true"))
+    assert node.json("jobs") == []

@@ -127,12 +127,23 @@ async def test_sweeping_spares_the_kept_the_young_and_drafts_in_use(store, tmp_p
     assert files(tmp_path) == {kept, young, "live.part"}
 
 
-async def test_trimming_takes_the_least_recently_used(store, tmp_path):
-    spared = await add_aged(store, "busy", b"0" * 10, 900)
-    touched = await add_aged(store, "a", b"1" * 10, 800)
+async def test_trimming_takes_the_least_recently_used_that_are_not_pinned(store, tmp_path):
+    pinned = await add_aged(store, "a", b"0" * 10, 900)
+    released = await add_aged(store, "a", b"1" * 10, 800)
     await add_aged(store, "b", b"2" * 10, 700)
     recent = await add_aged(store, "a", b"3" * 10, 600)
     unlisted = await add_aged(store, "other", b"4" * 10, 999)
-    store.touch("a", touched)
-    await store.trim(["a", "b", "busy"], 30, spare=["busy"])
-    assert files(tmp_path) == {spared, touched, recent, unlisted}
+    store.pins("a", [Blob(released, 10)]).release()
+    with store.pins("a", [Blob(pinned, 10)]):
+        await store.trim(["a", "b"], 30)
+    assert files(tmp_path) == {pinned, released, recent, unlisted}
+
+
+async def test_a_blob_stays_until_its_last_pin_is_released(store):
+    blob = await store.add_bytes("a", b"data")
+    with store.pins("a", [blob]):
+        store.pins("a", [blob, blob]).release()
+        await store.trim(["a"], 0)
+        assert store.has("a", blob.digest)
+    await store.trim(["a"], 0)
+    assert not store.has("a", blob.digest)

@@ -1,6 +1,5 @@
 """From the client's stream, through the origin's pages, to an executor's tasks."""
 
-
 import pytest
 from msgspec.structs import replace
 
@@ -23,6 +22,8 @@ class Origin:
     def __init__(self, folder):
         self.store = BlobStore(folder)
         self.fetched = []
+        self.pinned = []
+        self.pin = self.pinned.append
 
     async def receive(self, pieces):
         async def body():
@@ -49,7 +50,7 @@ def origin(tmp_path):
 
 async def test_units_are_combinations(origin):
     manifest = await origin.submit(["p", "{1}", "{2}"], range(0, 11, 5), [b"\xff", "a b"])
-    tasks = await origin.workbook(manifest).tasks(Ranges(1, 7))
+    tasks = await origin.workbook(manifest).tasks(Ranges(1, 7), origin.pin)
     expected = [[n, v] for n in (b"0", b"5", b"10") for v in (b"\xff", b"a b")]
     assert [task.argv[1:] for task in tasks] == expected
     assert tasks[3].env == {b"LENDGRID_UNIT": b"4", b"LENDGRID_VALUE": b"5 a b"}
@@ -62,7 +63,7 @@ async def test_an_executor_fetches_only_the_pages_of_its_units_and_once(origin):
     assert len(pages) > 10 and len(encode(manifest)) < 3000
     workbook, edge = origin.workbook(manifest), pages[0].rows
     for units in (Ranges(edge, edge + 2), Ranges(1, 3, 50_000, 50_001)):
-        tasks = await workbook.tasks(units)
+        tasks = await workbook.tasks(units, origin.pin)
         assert [task.argv[1] for task in tasks] == [b"line %020d" % n for n in units]
     assert origin.fetched == [pages[0].content, pages[1].content, pages[-1].content]
 
@@ -74,11 +75,12 @@ async def test_an_executor_fetches_only_the_files_of_its_units(origin, tmp_path)
     own = [{"data/in": tmp_path / name} for name in "123"]
     manifest = await origin.submit(["./m"], range(3), inputs={"m": tmp_path / "model"}, own=own)
     workbook = origin.workbook(manifest)
-    (shared,) = (await workbook.setup()).inputs
-    ((mine,),) = [task.inputs for task in await workbook.tasks(Ranges(2, 3))]
+    (shared,) = (await workbook.setup(origin.pin)).inputs
+    ((mine,),) = [task.inputs for task in await workbook.tasks(Ranges(2, 3), origin.pin)]
     assert (shared.path, shared.source.read_text(), shared.executable) == ("m", "model", True)
     assert (mine.path, mine.source.read_text(), mine.executable) == ("data/in", "2", False)
     assert len(origin.fetched) == 2
+    assert origin.pinned == [shared.source, mine.source]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ async def test_values_in_outputs_are_taken_literally(origin, tmp_path, output, v
     for name in ("a.gz", "a.log", ".a.gz", "[a].gz", "*.gz", "1.gz", "d/a.gz"):
         (work / name).touch()
     manifest = await origin.submit(["p"], [value], outputs=[output])
-    (task,) = await origin.workbook(manifest).tasks(Ranges(1, 2))
+    (task,) = await origin.workbook(manifest).tasks(Ranges(1, 2), origin.pin)
     with trees.opened(work, folder=True) as top:
         assert [path for path, *_ in trees.find(top, task.outputs)] == expected
 
@@ -162,5 +164,5 @@ def page(*rows):
 async def test_a_senseless_job_is_a_violation(origin, fields):
     workbook = origin.workbook(Manifest(ORIGIN, NONCE, 0, 0, 1, replace(Recipe((b"x",)), **fields)))
     with pytest.raises(Violation):
-        await workbook.setup()
-        await workbook.tasks(Ranges(1, 2))
+        await workbook.setup(origin.pin)
+        await workbook.tasks(Ranges(1, 2), origin.pin)

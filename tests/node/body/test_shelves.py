@@ -1,0 +1,160 @@
+"""What tidying spares. One node is in this process, so that a test can choose the moment."""
+
+import errno
+from contextlib import asynccontextmanager, closing
+from functools import partial
+
+import pytest
+import trio
+
+from mesh import Settings, events
+from mesh.effects import Joined
+from mesh.estimators import load_estimator
+from node.blobs.store import Draft
+from node.body import shelves
+from node.body.assembly import Body
+from node.config import load_config
+from node.folder import Folder
+from node.running.workspace import Workspace
+from node.store import Database, History
+from protocol.adverts import Resources
+from protocol.identity import Identity
+from protocol.tickets import SECRET_SIZE, Ticket
+from tests.node.running.helpers import plain, until
+from tests.system.users import submit
+
+TWO_OUTPUTS = ("--output", "*", "--shell", "--", "seq 1000 > a; seq 2000 > b")
+
+
+async def aside(function, *arguments, **options):
+    return await trio.to_thread.run_sync(partial(function, *arguments, **options))
+
+
+@asynccontextmanager
+async def body_in(path, slots=0, parent=None):
+    folder = Folder(path)
+    config = load_config(folder, slots=slots)
+    settings = Settings(
+        name="here",
+        resources=Resources(slots, config.memory),
+        speed=1.0,
+        estimator=load_estimator(config.estimator),
+        runs_for_others=True,
+    )
+    identity, sandbox = Identity(bytes(32)), await aside(plain, "none")
+    with closing(Database(folder.database)) as db, closing(History(folder.database)) as history:
+        body = Body(folder, config, identity, settings, sandbox, db, history)
+        body.history = history
+        async with body.running():
+            if parent:
+                ticket = Ticket.parse(parent.client.invite("member")["ticket"])
+                assert not (await body.ask(events.Join(ticket), Joined)).refusal
+            yield body
+
+
+async def add_machine(grid, body):
+    address = f"127.0.0.1:{await body.host.listen('127.0.0.1', 0)}"
+    body.listening((address,))
+    secret = bytes(SECRET_SIZE)
+    body.driver.command(events.Invite(secret, "member", 1, 600))
+    ticket = Ticket(bytes.fromhex(body.driver.mesh.context.me), secret, (address,))
+    return await aside(grid.node("machine").up, "--slots", 1, "--join", ticket)
+
+
+async def tidy(body):
+    """As if the disk were full."""
+    await body.driver.durable()
+    await body.shelves.tidy(await body.history.discarded(), 0)
+
+
+def stored(folder):
+    return {path.read_bytes() for path in folder.glob("blobs/*/*")}
+
+
+@pytest.fixture
+def no_grace(monkeypatch):
+    monkeypatch.setattr(shelves, "GRACE", 0)
+
+
+@pytest.mark.parametrize(
+    ("slots", "part", "step"), [(1, "store", "add_file"), (0, "exchange", "_receive")]
+)
+async def test_a_first_output_outlasts_the_wait_for_the_last(
+    grid, tmp_path, no_grace, slots, part, step
+):
+    origin = grid.up("origin", slots=0)
+    async with body_in(tmp_path / "here", slots, origin) as body:
+        keeper = getattr(body.shelves, part)
+        proceed, seen = getattr(keeper, step), []
+
+        async def after_tidying(*arguments):
+            await tidy(body)
+            seen.append(len(stored(tmp_path / "here")))
+            return await proceed(*arguments)
+
+        setattr(keeper, step, after_tidying)
+        if not slots:
+            await add_machine(grid, body)
+        await aside(submit, origin, "--wait", *TWO_OUTPUTS)
+        assert seen == [0, 1]
+        await until(lambda: not body.driver.mesh.work.outbox.parcels)
+        await tidy(body)
+        assert not stored(tmp_path / "here")
+
+
+@pytest.mark.parametrize("slots", [1, 0], ids=["machine", "grid"])
+async def test_the_cache_is_trimmed_to_what_an_open_job_is_using(grid, tmp_path, slots):
+    inputs = {name: name.encode() * 1000 for name in ("shared", "one", "two")}
+    for name, data in inputs.items():
+        (tmp_path / name).write_bytes(data)
+    origin = grid.up("origin", slots=0)
+    async with body_in(tmp_path / "here", slots, origin) as body:
+        if not slots:
+            await add_machine(grid, body)
+        options = ("--input", "shared", "--input", "{}", "--shell")
+        line = "test {} = one || sleep 600"
+        job = await aside(submit, origin, *options, "--", line, ":::", "one", "two", cwd=tmp_path)
+        await until(lambda: origin.client.job(job)["units"]["done"])
+        await until(lambda: any(tmp_path.glob("**/scratch/work/two")))
+        await tidy(body)
+        assert stored(tmp_path / "here") == {inputs["shared"], *[inputs["two"]] * slots}
+        assert body.shelves.exchange.received[origin.id] == sum(map(len, inputs.values()))
+
+        await aside(origin.run, "cancel", job)
+        with trio.fail_after(90):
+            while stored(tmp_path / "here"):
+                await tidy(body)
+                await trio.sleep(0.02)
+
+
+@pytest.mark.parametrize(("writer", "step"), [(Draft, "append"), (Workspace, "stage")])
+async def test_the_cache_gives_way_to_a_write_that_does_not_fit(
+    grid, tmp_path, monkeypatch, writer, step
+):
+    (tmp_path / "input").write_bytes(b"new")
+    origin = grid.up("origin", slots=0)
+    async with body_in(tmp_path / "here", 1, origin) as body:
+        await body.shelves.store.add_bytes("from-another", b"old")
+        write = getattr(writer, step)
+
+        def if_there_is_room(*arguments):
+            if b"old" in stored(tmp_path / "here"):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            write(*arguments)
+
+        monkeypatch.setattr(writer, step, if_there_is_room)
+        await aside(submit, origin, "--wait", "--input", "input", "--", "true", cwd=tmp_path)
+        assert stored(tmp_path / "here") == {b"new"}
+
+
+async def test_only_shelves_that_are_marked_as_discarded_are_deleted(tmp_path):
+    async with body_in(tmp_path) as body:
+        await body.shelves.store.add_bytes(body.shelves.open_draft("a"), b"draft")
+        await body.shelves.store.add_bytes(shelves.outputs_of("b"), b"forgotten")
+        await body.shelves.store.add_bytes(shelves.outputs_of("c"), b"unknown")
+        body.driver.forget("b")
+        await tidy(body)
+        assert stored(tmp_path) == {b"draft", b"unknown"}
+    async with body_in(tmp_path) as body:
+        await tidy(body)
+        assert stored(tmp_path) == {b"unknown"}
