@@ -37,7 +37,8 @@ class TestNode:
 
     __test__ = False
 
-    def __init__(self, folder):
+    def __init__(self, folder, launcher=()):
+        self.launcher = launcher  # words to put before each command, such as `ip netns exec NAME`
         self.folder = Path(folder)
         self.client = lendgrid.Client(folder)
         self.id = None
@@ -52,7 +53,7 @@ class TestNode:
         """Start a command without waiting. `options` are those of `subprocess.Popen`."""
         env = os.environ | {"LENDGRID_DIR": str(self.folder), "LENDGRID_TICKET": ""} | (env or {})
         words = [arg if isinstance(arg, bytes) else str(arg) for arg in args]
-        return subprocess.Popen([*LENDGRID, *words], env=env, **options)
+        return subprocess.Popen([*self.launcher, *LENDGRID, *words], env=env, **options)
 
     def run(self, *args, check=True, input=None, text=True, timeout=PATIENCE, **options):
         """Run a command. Its output is text, or bytes with `text=False`."""
@@ -104,9 +105,9 @@ class Grid:
         self.root = Path(root)
         self.nodes = []
 
-    def node(self, name, config=None):
+    def node(self, name, config=None, launcher=()):
         """A node that has not been started. Unless `config` says so, it listens on loopback."""
-        node = TestNode(self.root / name)
+        node = TestNode(self.root / name, launcher)
         node.folder.mkdir(parents=True)
         # Other nodes' jobs must run even on a machine where no sandbox works.
         settings = {"listen": "127.0.0.1:0", "unsandboxed": True} | (config or {})

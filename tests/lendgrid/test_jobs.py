@@ -141,3 +141,9 @@ def test_fetch_replaces_a_link_and_not_its_target(tmp_path):
     write_inside(tmp_path, "link", [b"new"], True)
     assert (tmp_path / "precious").read_text() == "kept"
     assert (tmp_path / "link").read_text() == "new" and os.access(tmp_path / "link", os.X_OK)
+
+
+def test_a_job_that_needs_more_memory_than_a_lone_node_has_says_so(lone):
+    job = lone.run("submit", "--memory", "900T", "--", "true").stdout.strip()
+    for shown in (lone.run("job", job), lone.run("wait", job, "--timeout=0", check=False)):
+        assert "needs 900T of memory" in shown.stderr

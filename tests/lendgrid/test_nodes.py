@@ -81,8 +81,13 @@ def test_inviting_joining_and_leaving(grid, tmp_path):
 
     child.run("leave")
     eventually(lambda: not parent.client.status()["children"])
-    child.run("join", env={"LENDGRID_TICKET": invited.stdout})
+    joined = child.run("join", env={"LENDGRID_TICKET": invited.stdout})
+    assert f"members: child ({child.client.status()['id'][:8]}), parent" in joined.stderr
     assert child.client.status()["role"] == "member"
+
+    child.run("down")
+    assert "Cut off" not in child.run("up", "--detach").stderr
+    eventually(lambda: child.client.status()["parent"])
 
     child.client.leave()
     (ticket,) = parent.json("tickets")

@@ -5,7 +5,10 @@ import pytest
 
 from node.config import load_config, remember
 from node.folder import Folder
+from protocol.adverts import Contact
 from protocol.errors import Refused
+
+ID = "ab" * 32
 
 
 @pytest.fixture
@@ -31,6 +34,14 @@ def test_options_override_a_file_saved_on_windows(folder):
     assert config.read_only == (Path("/opt/site"),)
 
 
+def test_fallbacks_keep_their_order(folder):
+    folder.config.write_text(f'fallbacks = ["{"CD" * 32}@[::1]:7470 ", "{ID}@physics:1"]')
+    assert load_config(folder).fallbacks == (
+        Contact("cd" * 32, ("[::1]:7470",)),
+        Contact(ID, ("physics:1",)),
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -42,6 +53,11 @@ def test_options_override_a_file_saved_on_windows(folder):
         (b'sandbox = "docker"', "'sandbox'.*docker"),
         (b'name = "a\\u001b[2J"', "'name'.*printable"),
         (b'read_only = ["opt"]', "'read_only'.*absolute"),
+        (b'fallbacks = "physics"', "'fallbacks'.*`array`"),
+        (b'fallbacks = ["3fa91c07@physics:1"]', "'fallbacks'.*ID@HOST:PORT"),
+        (f'fallbacks = ["{ID}@physics"]'.encode(), "'fallbacks'.*'physics' is not HOST:PORT"),
+        (f'fallbacks = ["{ID}@physics:0"]'.encode(), "'fallbacks'.*port 0"),
+        (f'fallbacks = ["{ID}@a:1", "{ID}@b:1"]'.encode(), "'fallbacks'.*twice"),
         (b"version = 2\nnovelty = 1", "Upgrade"),
         (b"\nname = physics", "line 2"),
         ("slots = 2".encode("utf-16"), "UTF-8"),
