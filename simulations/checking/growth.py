@@ -6,7 +6,7 @@ from types import FunctionType, ModuleType
 from mesh.agenda import Agenda
 from mesh.effects import Effects
 from mesh.events import Event
-from mesh.rows import ChildRow, ParentRow, TicketRow
+from mesh.rows import ChildRow, ParcelRow, ParentRow, RevocationRow, Row, TicketRow
 from protocol.fields import JobId
 from protocol.messages import Want
 
@@ -29,7 +29,7 @@ class Growth(Invariant):
     def __init__(self, simulation: Simulation) -> None:
         super().__init__(simulation)
         jobs, nodes = simulation.world.jobs, len(simulation.bodies)
-        self._most_rows = nodes + 3 + sum(2 + _ROWS_PER_UNIT * len(job.gflop) for job in jobs)
+        self._most_rows = 2 * nodes + 3 + sum(2 + _ROWS_PER_UNIT * len(job.gflop) for job in jobs)
         self._most_events = _STORM * nodes
         self._events = 0
         self._quiet_since = 0, simulation.clock.now
@@ -64,8 +64,10 @@ class Growth(Invariant):
         for body in self.simulation.bodies.values():
             assert body.mesh
             body.mesh.audit()
+            if any(self._is_stranded(body, row) for row in body.rows.values()):
+                continue  # until its results expire
             for row in body.rows.values():
-                if not isinstance(row, ParentRow | ChildRow | TicketRow):
+                if not isinstance(row, ParentRow | ChildRow | TicketRow | RevocationRow):
                     raise Breach(body, f"every job has ended, but it keeps a {type(row).__name__}")
             if body.slots.runs:
                 raise Breach(body, "every job has ended, but it still computes")
@@ -75,6 +77,9 @@ class Growth(Invariant):
             if found := self._trace_of_a_job(body.mesh):
                 job, path = found
                 raise Breach(body, f"its memory keeps a job that has ended, in {path}", job, 1)
+
+    def _is_stranded(self, body: Body, row: Row) -> bool:
+        return isinstance(row, ParcelRow) and self.estranged(body, row.results.batch.record.origin)
 
     def _stir(self) -> None:
         self._quiet_since = self._events, self.simulation.clock.now

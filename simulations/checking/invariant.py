@@ -1,10 +1,12 @@
 """What every checker shares."""
 
 from protocol.fields import JobId
+from protocol.identity import NodeId
 
 from ..engine.body import Body
 from ..engine.observer import Observer
 from ..engine.simulation import Simulation
+from ..scenarios.world import Node
 
 
 class Breach(Exception):
@@ -21,6 +23,23 @@ class Invariant(Observer):
     def __init__(self, simulation: Simulation) -> None:
         self.simulation = simulation
         simulation.observers.add(self)
+
+    def root_of(self, node: Node) -> Node:
+        """The root of its tree, once revocations have taken effect."""
+        for grid in node.lineage():
+            if any(self._revokes(above, grid) for above in grid.lineage()[1:]):
+                return grid
+        return node.lineage()[-1]
+
+    def estranged(self, body: Body, origin: NodeId) -> bool:
+        """Whether a revocation has parted a node from an origin for good."""
+        other = self.simulation.network.bodies[origin]
+        return self.root_of(body.node) is not self.root_of(other.node)
+
+    def _revokes(self, revoker: Node, subject: Node) -> bool:
+        bodies = self.simulation.bodies
+        key = "revocation", f"{bodies[subject].id}/{bodies[revoker].id}"
+        return any(key in body.rows for body in bodies.values())
 
     def at_limit(self) -> None:
         """The run has ended, by finishing its jobs or by reaching its limit."""

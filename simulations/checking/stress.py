@@ -25,7 +25,7 @@ from ..scenarios.world import World
 from ..studies.batches import run_all
 from .checkers import Broken, checked
 
-_RARE = {"cancel": 10, "clock_jump": 2}  # how many times rarer than other faults
+_RARE = {"cancel": 10, "revoke": 40, "clock_jump": 2}  # how many times rarer than other faults
 
 
 class Plan(NamedTuple):
@@ -91,6 +91,9 @@ def stress_scenario(seed: int) -> Plan:
         if random.random() < 0.6
     }
     lasting = {"around": [round(span * random.choice([0.005, 0.03, 0.1]), 3), 1.5]}
+    jobs = [
+        _job(random, random.choice(origins), seconds, span) for _ in range(random.randint(1, 4))
+    ]
     keys = {
         "warmup": random.choice([0, 60]),
         "limit": span + 60 * DAY,
@@ -99,10 +102,13 @@ def stress_scenario(seed: int) -> Plan:
         "faults": {"until": span, "lasting": lasting} | faults,
         "grid": grids,
         "hosts": hosts,
-        "job": [
-            _job(random, random.choice(origins), seconds, span) for _ in range(random.randint(1, 4))
-        ],
+        "job": jobs,
     }
+    for grid in grids[1:]:
+        grid["fallback"] = random.random() < 0.4
+        # An origin's ledger is not replicated, so only other grids may die for good.
+        if all(job["origin"] != grid["name"] for job in jobs) and random.random() < 0.2:
+            grid["lifetime"] = {"uniform": [1, span]}
     return Plan(seed, random.choice([*BUILT_IN, "forecast", "forecast", "forecast"]), keys)
 
 

@@ -51,7 +51,10 @@ class Trees(Invariant):
                 raise Breach(body, "the nodes that count it as a child are not its one parent")
             if [edge.parent for edge in body.mesh.context.lineage] != above:
                 raise Breach(body, "its lineage does not lead to the root of its tree")
-            if body.node.parent and not body.mesh.parent.linked:
+            home = None if self.root_of(body.node) is body.node else body.node.parent
+            if home is None and body.mesh.parent.linked:
+                raise Breach(body, "it was revoked, and still has a parent")
+            if home and body.mesh.parent.linked != self.simulation.bodies[home].id:
                 raise Breach(body, "it has not linked to its parent again")
 
     def _path(self, node: NodeId) -> list[NodeId]:

@@ -152,6 +152,7 @@ class Units(Invariant):
 
     def _check_discarded(self, body: Body, batch: Batch, since: float) -> None:
         in_time = body.clock.now - since < 0.99 * PARCEL_LIFE
-        if in_time and (body.id, batch.id) not in self._acknowledged:
+        acknowledged = (body.id, batch.id) in self._acknowledged
+        if in_time and not acknowledged and not self.estranged(body, batch.origin):
             what = "it discarded a result that the origin had not acknowledged"
             raise Breach(body, what, batch.job, batch.results[0].unit)

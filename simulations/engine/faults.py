@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from mesh.effects import Accepted, Effects, Opened, Reopened, Tallied
-from mesh.events import CancelJob, Equipped, Retry, Stopping
+from mesh.events import CancelJob, Equipped, Retry, Revoke, Stopping
 from mesh.rows import Tally
 from protocol.errors import Refused
 from protocol.fields import JobId
@@ -128,6 +128,12 @@ class Faults(Observer):
     def full_disk(self, body: Body) -> None:
         body.tell(Equipped(body.settings.resources, has_room=False))
         body.later(self._lasting(), body.tell, Equipped(body.settings.resources))
+
+    def revoke(self, _: Body) -> None:
+        """Only a grid, which takes along the machines that its own jobs need."""
+        grid = self._one_of(body for body in self._grids if body.node.parent)
+        ancestors = (self._simulation.bodies[node] for node in grid.node.lineage()[1:])
+        self._one_of(body for body in ancestors if body.is_up).tell(Revoke(grid.id))
 
     # These need work under way, so they look for it on any node.
 

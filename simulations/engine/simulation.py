@@ -4,6 +4,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 
 from mesh import Mesh, Settings
@@ -12,7 +13,7 @@ from mesh.estimators import Estimator
 from mesh.events import Invite, Join, Submit
 from mesh.rows import Row
 from protocol import limits
-from protocol.adverts import Resources
+from protocol.adverts import Contact, Resources
 from protocol.errors import Refused
 from protocol.fields import JobId
 from protocol.identity import Signer
@@ -23,6 +24,7 @@ from protocol.tickets import SECRET_SIZE, Ticket
 from ..chance import digest
 from ..scenarios.absences import Period
 from ..scenarios.quantities import HOUR, MINUTE
+from ..scenarios.schema import Grid
 from ..scenarios.world import Arrival, Node, World
 from .body import Body
 from .clock import Clock
@@ -50,6 +52,7 @@ class Simulation(Observer):
             node: Body(self, node, _settings(node, estimator)) for node in world.nodes.values()
         }
         self.network.bodies = {body.id: body for body in self.bodies.values()}
+        self._name_fallbacks()
         self.jobs: dict[JobId, Arrival] = {}
         self.unfinished: dict[JobId, None] = {}
         self.faults = Faults(self, world.keys.faults) if world.keys.faults else None
@@ -87,6 +90,17 @@ class Simulation(Observer):
         body.port.reconsider()
         for manifest in list(self._submitting[body].values()):
             body.tell(Submit(manifest))
+
+    def _name_fallbacks(self) -> None:
+        """Every grid gets the same list."""
+        grids = {b: n.machine for n, b in self.bodies.items() if isinstance(n.machine, Grid)}
+        fallbacks = tuple(
+            Contact(body.id, body.settings.addresses)
+            for body, grid in grids.items()
+            if grid.fallback
+        )
+        for body in grids:
+            body.settings = replace(body.settings, fallbacks=fallbacks)
 
     def _link_up(self) -> None:
         """Level by level, as administrators would, with a ticket for each parent and role."""

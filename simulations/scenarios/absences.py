@@ -30,7 +30,7 @@ def absences(machine: Grid | Hosts, keys: Keys, name: str) -> Iterator[Period]:
         causes.append(_traced(machine.trace.content, since, name))
     if machine.outages:
         causes.append(sorted((start, start + length) for start, length in machine.outages))
-    if isinstance(machine, Hosts) and machine.lifetime:
+    if machine.lifetime:
         causes.append([(machine.lifetime.at(uniform(name, "lifetime")), math.inf)])
     return _union(heapq.merge(*causes), since, keys.limit) if causes else iter(())
 

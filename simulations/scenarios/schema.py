@@ -89,6 +89,7 @@ class Machine(Table, frozen=True, kw_only=True):
     week: Week | None = None
     trace: Trace | None = None
     outages: tuple[tuple[Duration, Duration], ...] = ()
+    lifetime: Durations | None = None
     error_rate: Chance = 0.0
     clock_offset: Durations = Durations.constant(0)
 
@@ -106,6 +107,7 @@ class Grid(Machine, frozen=True, kw_only=True):
     depth: Annotated[int, Meta(ge=0, lt=limits.DEPTH)] = 0
     fanout: Annotated[int, Meta(ge=1, le=limits.CONNECTIONS)] = 2
     graphml: Graph | None = None
+    fallback: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,7 +121,6 @@ class Hosts(Machine, frozen=True, kw_only=True):
     under: Literal["grid", "leaves", "all"] = "grid"
     role: Role = "volunteer"
     slots: Slots = 1
-    lifetime: Durations | None = None
 
 
 class Work(Table, frozen=True, kw_only=True):
@@ -167,6 +168,7 @@ class Faults(Table, frozen=True, kw_only=True):
     broken_run: Duration | None = None
     cancel: Duration | None = None
     retry: Duration | None = None
+    revoke: Duration | None = None
 
     def __post_init__(self) -> None:
         self._above_zero(*FAULTS)
