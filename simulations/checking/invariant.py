@@ -25,9 +25,9 @@ class Invariant(Observer):
         simulation.observers.add(self)
 
     def root_of(self, node: Node) -> Node:
-        """The root of its tree, once revocations have taken effect."""
+        """The nearest node at or above it that has been revoked, or else the root."""
         for grid in node.lineage():
-            if any(self._revokes(above, grid) for above in grid.lineage()[1:]):
+            if any(self.revokes(above, grid) for above in grid.lineage()[1:]):
                 return grid
         return node.lineage()[-1]
 
@@ -36,7 +36,7 @@ class Invariant(Observer):
         other = self.simulation.network.bodies[origin]
         return self.root_of(body.node) is not self.root_of(other.node)
 
-    def _revokes(self, revoker: Node, subject: Node) -> bool:
+    def revokes(self, revoker: Node, subject: Node) -> bool:
         bodies = self.simulation.bodies
         key = "revocation", f"{bodies[subject].id}/{bodies[revoker].id}"
         return any(key in body.rows for body in bodies.values())

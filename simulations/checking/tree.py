@@ -51,11 +51,16 @@ class Trees(Invariant):
                 raise Breach(body, "the nodes that count it as a child are not its one parent")
             if [edge.parent for edge in body.mesh.context.lineage] != above:
                 raise Breach(body, "its lineage does not lead to the root of its tree")
-            home = None if self.root_of(body.node) is body.node else body.node.parent
-            if home is None and body.mesh.parent.linked:
-                raise Breach(body, "it was revoked, and still has a parent")
-            if home and body.mesh.parent.linked != self.simulation.bodies[home].id:
-                raise Breach(body, "it has not linked to its parent again")
+            self._check_parent(body, above)
+
+    def _check_parent(self, body: Body, above: list[NodeId]) -> None:
+        assert body.mesh
+        if any(self.revokes(self._bodies[node].node, body.node) for node in above):
+            raise Breach(body, "it is still below a node that revoked it")
+        expelled = not above and self.root_of(body.node) is body.node
+        home = body.node.parent and self.simulation.bodies[body.node.parent].id
+        if not expelled and body.mesh.parent.linked != home:
+            raise Breach(body, "it has not linked to its parent again")
 
     def _path(self, node: NodeId) -> list[NodeId]:
         return [node, *self._path(self._parents[node])] if node in self._parents else [node]
