@@ -91,12 +91,6 @@ class Template:
     def fill(self, unit: int, values: Values) -> bytes:
         return b"".join([p if isinstance(p, bytes) else p.fill(unit, values) for p in self.parts])
 
-    def globs(self) -> list[bytes]:
-        """Patterns that together match it, whatever the values, which may hold folders."""
-        stars = (b"*", b"*/**/*")
-        patterns = (b"".join(p if isinstance(p, bytes) else s for p in self.parts) for s in stars)
-        return list(dict.fromkeys(patterns))
-
 
 class Command:
     """A command whose arguments go straight to the program."""
