@@ -129,10 +129,9 @@ def test_a_revoked_grid_gets_no_more_work_nor_do_its_orphans_even_after_a_restar
 
     university.kill()
     await_warning(laptop, "connection refused")
-    club.up(wait=False)
     campus.heal()
     await_warning(laptop, "through which")
-    await_warning(club.ready(), "Expelled by its parent: This node, or one through which it came")
+    await_warning(club.up(), "Expelled by its parent: This node, or one through which it came")
     again = club.run("join", university.client.invite("member")["ticket"], check=False)
     assert again.returncode == 1 and "revoked" in again.stderr
     assert executors(university, sweep(university)) <= honest
