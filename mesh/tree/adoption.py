@@ -44,7 +44,7 @@ def adopt(
         if (mine.index(meeting), tier(context), me) > (depth, orphan.tier, peer):
             raise Refused("It comes after this node in the order of fallbacks.")
     elif depth == 1 or theirs[depth - 1] not in known:
-        raise Refused("The grid through which this node came has left it.")
+        raise Refused("The grid through which this node came has left, or has been revoked.")
 
     circle = [me, *admitters(home), *admitters(context.lineage)]
 

@@ -37,6 +37,7 @@ class Parent:
         self._ticket: Ticket | None = None  # being redeemed
         self._seeker = Seeker(context, links)
         self._seeker.consider(self.row)
+        self._told: dict[NodeId, str] = {}  # why each other candidate last failed
         self._linked_at = 0.0
         self._clock_offset: float | None = None  # the parent's wall clock less our own clock
         context.trust.lineage = self.row.lineage if self.row else ()
@@ -148,7 +149,7 @@ class Parent:
         if self._links.kind(peer) is not Link.PARENT:
             self._links.admit(peer, Link.PARENT)
             self._seeker.linked(peer)
-            self._linked_at = context.now
+            self._linked_at, self._told = context.now, {}
             kind = "its parent" if self.is_home(peer) else "a foster parent"
             context.info(f"linked to {kind} {short(peer)}")
         self.last_error = None
@@ -169,6 +170,9 @@ class Parent:
             if cause != self.last_error:
                 context.warn(f"cut off from its parent: {cause}")
             self.last_error = cause
+        elif self._seeker.wants(peer) and not self.linked and self._told.get(peer) != cause:
+            self._told[peer] = cause
+            context.warn(f"not adopted by {short(peer)}: {cause}")
         if was is Link.PARENT:
             steady = context.now - self._linked_at > context.settings.redial
             self._seeker.cut_off(peer, steady)

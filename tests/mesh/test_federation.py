@@ -207,6 +207,7 @@ def test_a_grid_takes_orphans_from_outside_only_if_it_says_so(federation, campus
     campus.university.crash()
     federation.advance(60)
     assert parent_of(biology) is None
+    assert sum("does not list itself" in note for note in biology.notes) == 1
 
 
 # Revocation
