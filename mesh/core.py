@@ -32,7 +32,7 @@ _MESSAGES: dict[type, tuple[tuple[Link, ...], Callable[["Mesh"], Any]]] = {
         (m.Welcome, (Link.JOINING, Link.PARENT), "_on_welcome"),
         (m.Visit, (Link.STRANGER, Link.VISITING), "_on_visit"),
         (m.Goodbye, tuple(Link), "_on_goodbye"),
-        (m.Offer, _FROM_TREE, "work.on_offer"),
+        (m.Offer, _FROM_TREE, "work.borrowing.on_offer"),
         (m.Outlook, _FROM_TREE, "work.on_outlook"),
         (m.Lend, _FROM_TREE, "work.borrowing.on_lend"),
         (m.Cancel, _FROM_TREE, "work.borrowing.on_cancel"),
@@ -176,7 +176,7 @@ class Mesh:
         was_grid = bool(self.children.known)
         self.children.on_hello(peer, hello)
         if peer in self.children.known:
-            self.work.lending.enrol(self.children.known[peer])
+            self._enrol(peer)
             if not was_grid:
                 self.profiles.publish()
 
@@ -206,14 +206,13 @@ class Mesh:
 
     def _on_revoked(self, peer: NodeId, revoked: m.Revoked) -> None:
         child = self.children.known.get(peer)
-        kind = self.links.kind(peer)
-        trusted = kind is Link.PARENT or bool(child and child.role == "member")
+        trusted = peer == self.parent.linked or bool(child and child.role == "member")
         self.revocations.on_revoked(peer, revoked, volunteer=not trusted)
 
     def _on_goodbye(self, peer: NodeId, goodbye: m.Goodbye) -> None:
         sender = self.links.kind(peer)
         if sender is Link.JOINING:
-            self.parent.answer_join(peer, goodbye.reason)
+            self.parent.on_refusal(peer, goodbye.reason)
         self.links.close(peer, goodbye.reason)
         if not goodbye.final:
             return
@@ -238,11 +237,15 @@ class Mesh:
 
     # Changes that reach every part
 
+    def _enrol(self, child: NodeId) -> None:
+        self.work.lending.enrol(self.children.known[child], self.children.in_date(child))
+
     def _leave(self) -> None:
         former = self.parent.possible()
         self.parent.leave()
         for peer in former:
-            self.work.borrowing.disown(peer)
+            if peer not in self.children.linked:
+                self.work.borrowing.disown(peer)
         self.work.outbox.drop_stranded()
         self.gossip.part_from_all("it left the federation")
 
@@ -250,6 +253,7 @@ class Mesh:
         for child in self.children.expel_revoked():
             self.context.info(f"expelled {short(child)}, which has been revoked")
             self.work.dismiss(child)
+        self.parent.review_foster()
         self.work.vet_all()
         self.gossip.part_from_all("trust has changed")
 
@@ -257,5 +261,7 @@ class Mesh:
         """Our place, addresses or date changed: renew all that is signed with them."""
         self.work.lending.enrol_parent(self.parent.as_member)
         self.children.welcome_all()
+        for child in self.children.linked:
+            self._enrol(child)
         self.work.vet_all()
         self.profiles.publish()

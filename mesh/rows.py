@@ -69,7 +69,7 @@ class ChildRow(_Row, frozen=True):
 
 class RevocationRow(_Row, frozen=True):
     revocation: Signed[Revocation]
-    volunteer: str | None = None  # that brought it
+    volunteer: bool = False  # brought by one
 
 
 class TicketRow(_Row, frozen=True):

@@ -62,4 +62,5 @@ def adopt(
         and (guest or known[theirs[depth - 1]].role == "member")
     )
     via = [node for node in admitters(orphan.home[:depth]) if node != me]
+    guest = guest or known[theirs[depth - 1]].guest
     return ChildRow(peer, "member" if member else "volunteer", "", via=tuple(via), guest=guest)

@@ -20,7 +20,7 @@ from ..settings import DAY
 from .adoption import adopt
 from .links import Link, Links
 from .parent import CYCLE, Parent
-from .trust import admitters, ancestry, grant_expiry
+from .trust import ancestry, grant_expiry, sponsors
 
 # An expired ticket is kept this long, so that its holder is told why it fails.
 TICKET_MEMORY = 30 * DAY
@@ -82,6 +82,10 @@ class Children:
         self.linked[peer] = accept
         self._welcome(peer)
 
+    def in_date(self, peer: NodeId) -> bool:
+        """False for a child whose clock is so far behind that its results would be refused."""
+        return peer not in self.linked or self.linked[peer].record.expires >= self._context.wall
+
     def own(self) -> list[NodeId]:
         """The children that joined here, as against those that were adopted."""
         return [row.id for row in self.known.values() if row.ticket]
@@ -120,7 +124,7 @@ class Children:
 
     def _is_revoked(self, peer: NodeId, via: tuple[NodeId, ...]) -> bool:
         context = self._context
-        return context.trust.is_revoked([peer, *via], [context.me, *admitters(context.lineage)])
+        return context.trust.is_revoked([peer, *via], [context.me, *sponsors(context.lineage)])
 
     def _adopt(self, peer: NodeId, orphan: Orphan) -> None:
         row = adopt(self._context, self._parent.home_lineage, self.known, peer, orphan)
@@ -128,6 +132,8 @@ class Children:
             raise Refused(REVOKED)
         if len(row.via) > limits.ADMITTERS:
             raise Refused("This node has come through too many others. Join with a new ticket.")
+        if peer not in self.known and len(self.known) >= limits.CHILDREN:
+            raise Refused("It has as many children as it can keep.")
         if before := self.known.get(peer):
             row = replace(row, slots=before.slots, name=before.name)
         if row != before:

@@ -25,6 +25,7 @@ from .links import Link, Links
 from .seeking import Seeker
 from .trust import ancestry, grant_expiry
 
+UNFIT = "A foster parent must be a member of the federation, in good standing."
 CYCLE = "That would close a cycle: the ticket's node is already below this one."
 
 
@@ -141,11 +142,14 @@ class Parent:
         if not (self._redeeming(peer) or self._seeker.wants(peer) or peer == self.linked):
             self._links.hang_up(peer, "it has found a nearer parent")
             return
+        if not self._redeeming(peer) and not self._may_foster(peer, welcome.lineage):
+            self._seeker.refused(peer)
+            raise Refused(UNFIT)
         if (foster := self.linked) and foster != peer:
             self._links.hang_up(foster, "it has gone back to a nearer parent")
 
         self._keep(self._row_for(peer, welcome))
-        self.answer_join(peer, None)
+        self._answer_join(peer, None)
         if self._links.kind(peer) is not Link.PARENT:
             self._links.admit(peer, Link.PARENT)
             self._seeker.linked(peer)
@@ -157,11 +161,19 @@ class Parent:
         if "renew" not in context.agenda:
             context.after(DAY, "renew", self.renew)
 
+    def on_refusal(self, peer: NodeId, reason: str) -> None:
+        self._answer_join(peer, reason)
+        self._seeker.refused(peer)
+
+    def review_foster(self) -> None:
+        if (peer := self.linked) and not self._may_foster(peer, self._context.lineage):
+            self._links.hang_up(peer, UNFIT)
+
     def link_down(self, peer: NodeId, was: Link, cause: str) -> None:
         context = self._context
         context.agenda.cancel(("welcome", peer))
         if ticket := self._redeeming(peer):
-            self.answer_join(
+            self._answer_join(
                 peer,
                 f"Could not reach the ticket's node at {', '.join(ticket.addresses)} ({cause}). "
                 "Check that it is up and that no firewall blocks its port.",
@@ -179,6 +191,11 @@ class Parent:
         else:
             self._seeker.failed(peer)
 
+    def _may_foster(self, peer: NodeId, lineage: Lineage) -> bool:
+        """Accepting a parent lets its jobs run here, so it must be one whose jobs already could."""
+        theirs = ancestry(peer, self._context.trust.standing(lineage[1:]), members_only=True)
+        return any(node in theirs for node in ancestry(self._context.me, self.home_lineage))
+
     def _row_for(self, peer: NodeId, welcome: Welcome) -> ParentRow:
         ticket, home = self._redeeming(peer), self.home
         known = ticket.addresses if ticket else self._seeker.candidates[peer].addresses
@@ -195,7 +212,7 @@ class Parent:
     def _break_cycle(self, peer: NodeId, welcome: Welcome) -> None:
         """Two joins crossed, or news of an adoption is still on its way up."""
         lasting = not any(edge.role.record.via for edge in welcome.lineage)
-        self.answer_join(peer, CYCLE)
+        self._answer_join(peer, CYCLE)
         if lasting and self.is_home(peer):
             self._keep(None)
         self._links.hang_up(peer, CYCLE, final=lasting)
@@ -209,7 +226,7 @@ class Parent:
     def _give_up_on(self, peer: NodeId) -> None:
         self._links.hang_up(peer, "it did not answer")
 
-    def answer_join(self, peer: NodeId, refusal: str | None) -> None:
+    def _answer_join(self, peer: NodeId, refusal: str | None) -> None:
         if self._redeeming(peer):
             self._ticket = None
             self._context.do_when_durable(Joined(refusal))

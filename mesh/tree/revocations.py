@@ -12,13 +12,13 @@ from itertools import islice
 from blake3 import blake3
 
 from protocol import limits
-from protocol.errors import Refused
 from protocol.grants import Revocation
 from protocol.identity import NodeId, Signed
 from protocol.messages import Revoked
 
 from ..context import Context
 from ..rows import RevocationRow, Row
+from .trust import sponsors
 
 PER_MESSAGE = 5000
 _LONGEST = 256  # bytes; so that a full message fits its frame
@@ -30,7 +30,7 @@ class Revocations:
         self._on_news = on_news
         self._peers: dict[NodeId, None] = {}
         self._digest = 0
-        self._counts: Counter[NodeId | None] = Counter()  # by the volunteer that brought them
+        self._counts: Counter[bool] = Counter()  # by whether a volunteer brought them
         for row in rows:
             if isinstance(row, RevocationRow):
                 self._keep(row)
@@ -40,8 +40,6 @@ class Revocations:
         return (signed for by_signer in revoked.values() for signed in by_signer.values())
 
     def revoke(self, node: NodeId) -> None:
-        if self._counts[None] >= limits.REVOCATIONS:
-            raise Refused("This node can keep no more revocations. Revoke from higher up.")
         self._learn([self._context.sign(Revocation(node))], source=None, volunteer=False)
 
     def link_up(self, peer: NodeId) -> None:
@@ -63,15 +61,17 @@ class Revocations:
     def _learn(
         self, heard: Iterable[Signed[Revocation]], source: NodeId | None, volunteer: bool
     ) -> None:
-        # Keys are free, so a volunteer could sign without end and crowd out the ones that matter.
-        account = source if volunteer else None
+        # Keys are free, so volunteers could sign without end and crowd out the ones that matter.
+        context = self._context
         most = limits.VOLUNTEER_REVOCATIONS if volunteer else limits.REVOCATIONS
+        authorities = [context.me, *sponsors(context.lineage)]
         news = []
         for signed in heard:
             subject = signed.record.subject
-            known = signed.signer in self._context.trust.revoked.get(subject, ())
-            if not known and len(signed.body) < _LONGEST and self._counts[account] < most:
-                row = RevocationRow(signed, account)
+            known = signed.signer in context.trust.revoked.get(subject, ())
+            room = signed.signer in authorities or self._counts[volunteer] < most
+            if room and not known and len(signed.body) < _LONGEST:
+                row = RevocationRow(signed, volunteer)
                 self._keep(row)
                 self._context.write(("revocation", f"{subject}/{signed.signer}"), row)
                 news.append(signed)

@@ -17,6 +17,7 @@ from .links import Link, Links
 
 FIRST_PAUSE = 0.2
 BACKOFF = 1.3  # gentle, so that a parent that restarts is found before a foster parent is
+LONGEST_PAUSE = 600.0
 STAGGER = 2.0  # each candidate's head start over the next
 
 
@@ -69,11 +70,15 @@ class Seeker:
         self.cut_off(last)
         self._dial(last)
 
+    def refused(self, peer: NodeId) -> None:
+        """A node that has said no is asked less and less often."""
+        self._pauses[peer] = min(2 * self._pauses.get(peer, FIRST_PAUSE), LONGEST_PAUSE)
+
     def failed(self, peer: NodeId) -> None:
         if self.wants(peer):
             context = self._context
             pause = self._pauses.get(peer, FIRST_PAUSE)
-            self._pauses[peer] = min(BACKOFF * pause, context.settings.redial)
+            self._pauses[peer] = max(pause, min(BACKOFF * pause, context.settings.redial))
             # Jitter keeps a room of machines from all dialling at once.
             wait = pause * context.random.uniform(0.5, 1)
             context.after(wait, ("dial", peer), partial(self._dial, peer))

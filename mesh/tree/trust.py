@@ -33,6 +33,17 @@ def admitters(lineage: Lineage) -> list[NodeId]:
     return [node for edge in lineage for node in (*edge.role.record.via, edge.parent)]
 
 
+def sponsors(lineage: Lineage) -> list[NodeId]:
+    """The admitters that may revoke a node, which a grid that only fosters it may not."""
+    found: list[NodeId] = []
+    for edge in reversed(lineage):
+        via, above = edge.role.record.via, [edge.parent, *found]
+        if via and via[-1] in above:
+            via, above = via[:-1], above[above.index(via[-1]) :]
+        found = [*via, *above]
+    return found
+
+
 def reach(node: NodeId, lineage: Lineage) -> list[NodeId]:
     """The admitters to which a node's jobs may rise: none above a volunteer."""
     return admitters(lineage[: len(ancestry(node, lineage, members_only=True)) - 1])
@@ -62,8 +73,12 @@ class Trust:
     def standing(self, lineage: Lineage) -> Lineage:
         """The part of a lineage that revocations have left."""
         for index, edge in enumerate(lineage if self.revoked else ()):
-            above = [edge.parent, *admitters(lineage[index + 1 :])]
-            if self.is_revoked([edge.child, *edge.role.record.via], above):
+            above = sponsors(lineage[index:])
+            # A lineage may have been cut short to leave its revoker out.
+            mine = [self._me, *sponsors(self.lineage)]
+            above += next((mine[mine.index(node) :] for node in above if node in mine), [])
+            nodes = [edge.child, *edge.role.record.via]
+            if self.is_revoked(nodes, [node for node in above if node not in nodes]):
                 return lineage[:index]
         return lineage
 

@@ -176,6 +176,7 @@ class Neighbour(Borrower):
     def __init__(self, context: Context, name: NodeId) -> None:
         super().__init__(context, name)
         self.trusted = True  # it is not a volunteer
+        self.in_date = True  # its grants are, so its results can be accepted
         self.outside = False  # it is the parent or a guest, and so not of this subtree
         self.told: dict[JobId, tuple[Offer | None, Outlook | None]] = {}  # on this connection
         self._recalled = False
@@ -183,6 +184,8 @@ class Neighbour(Borrower):
     @property
     def credit(self) -> int:
         """A volunteer's want is only a claim: what it may hold grows with what it delivers."""
+        if not self.in_date:
+            return 0
         return limits.UNITS if self.trusted else limits.UNPROVEN_UNITS + 4 * self.track.delivered
 
     @property

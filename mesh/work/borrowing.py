@@ -38,6 +38,7 @@ from .placement import Placement
 from .pool import Pool
 
 LINGER = 1.0  # the least time that a unit may wait before it goes back as late
+ABANDONED = 3600.0  # after which a job with no lender, and running nowhere, is dropped
 LARGEST_MARGIN = 0.05  # of a deadline, kept at each hop for the result's way back
 
 
@@ -58,6 +59,7 @@ class Borrowing:
         self._lenders = lenders
         self._planner = planner
         self._debts: dict[tuple[NodeId, str], Debt] = {}  # by lender and lease
+        self.routes_changed = False  # a job has come, gone or changed its lender
 
     def link_up(self, peer: NodeId, finished: tuple[Unsent, ...]) -> None:
         jobs = {}
@@ -70,13 +72,19 @@ class Borrowing:
     def link_down(self, peer: NodeId) -> None:
         """Work in hand goes on: a late result counts."""
         for job in self._jobs_from(peer):
-            if not job.debts:
+            if job.debts:
+                self._watch_for_abandonment(job)
+            else:
                 self._close(job)
 
     def inherit(self, parent: NodeId, former: Container[NodeId], lost: Container[NodeId]) -> None:
         """Let a new parent end the jobs of former ones, unless their origins are beyond it."""
         for job in self._books.jobs.values():
-            if job.lender != parent and job.lender in former:
+            if (
+                job.lender != parent
+                and job.lender in former
+                and job.lender not in self._lenders.linked
+            ):
                 way = job.manifest.origin, *admitters(job.offer.lineage)
                 if not any(node in lost for node in way):
                     self._move(job, parent)
@@ -92,7 +100,8 @@ class Borrowing:
         lender, manifest = self._lender(peer), offer.manifest
         name = job_id(manifest.signer, manifest.record.nonce)
         job = self._books.jobs.get(name)
-        if len(self._books.jobs) + len(lender.declined) >= limits.OPEN_JOBS:
+        new = job is None and name not in lender.declined
+        if new and len(self._books.jobs) + len(lender.declined) >= limits.OPEN_JOBS:
             raise Violation("too many open jobs")
         taken = job is not None and job.lender != peer and job.lender in self._lenders.linked
         if taken or self._context.me in (manifest.signer, manifest.record.origin):
@@ -101,6 +110,7 @@ class Borrowing:
         lender.declined.pop(name, None)
         if job is None:
             job = self._books.open(name, offer, peer)
+            self.routes_changed = True
         elif job.lender != peer or job.offer != offer:
             job.offer = offer
             self._move(job, peer)
@@ -235,9 +245,24 @@ class Borrowing:
     def _move(self, job: Job, lender: NodeId) -> None:
         """Record a job's present offer and lender, and pass on the news."""
         job.lender = lender
+        self.routes_changed = True
         self._books.reoffer(job, job.offer)
         self._books.changed.update(dict.fromkeys(job.debts.values()))
         self._placement.update(job)
+
+    def _watch_for_abandonment(self, job: Job) -> None:
+        self._context.after(ABANDONED, ("abandoned", job), partial(self._close_if_abandoned, job))
+
+    def _close_if_abandoned(self, job: Job) -> None:
+        """A child or a former parent may never be back to end its job."""
+        if job.lender in self._lenders.linked:
+            return
+        lineage = self._context.lineage
+        from_parent = bool(lineage) and job.lender == lineage[0].parent
+        if from_parent or any(loan.borrower.present for loan in job.loans()):
+            self._watch_for_abandonment(job)
+        else:
+            self._close(job)
 
     def _lender(self, peer: NodeId) -> Lender:
         if peer not in self._lenders.linked:
@@ -258,4 +283,6 @@ class Borrowing:
 
     def _close(self, job: Job) -> None:
         self._lenders.refused.pop(job, None)
+        self._context.agenda.cancel(("abandoned", job))
         self._placement.close(job)
+        self.routes_changed = True

@@ -57,7 +57,7 @@ class Delivery:
             if settled and job.lender is None:
                 self._ledger.accept(context.me, batch, settled)
             elif settled:
-                route = tuple(reach(origin, job.offer.lineage)[: limits.ROUTE])
+                route = _route(job)
                 message = Results(context.sign(batch), context.lineage, route, _leases(settled))
                 self._outbox.add(ParcelRow(message, None, context.now))
         self._slots.on_ran(ran)
@@ -73,7 +73,9 @@ class Delivery:
             if not self._outbox.has_room(source.id, message, solicited=job is not None):
                 return
             settled = {} if job is None else self._settle(job, batch, source, message.leases)
-            onward = replace(message, leases=_leases(settled))
+            # The route is not signed, so a borrower's word for it is taken only if need be.
+            route = message.route if job is None else _route(job)
+            onward = replace(message, route=route, leases=_leases(settled))
             self._outbox.add(ParcelRow(onward, source.id, context.now))
             return
 
@@ -141,7 +143,11 @@ class Delivery:
         if work and seconds and self._pool.neighbours and not source.want.grid:
             # Pace is learned in logarithms, where one unit centres on the median, not the mean.
             usual = work * math.exp(-(spread**2) / 2 / len(seconds))
-            source.track.clock(batch.speed * fmean(seconds) / usual, spread)
+            source.track.clock(batch.speed * fmean(seconds) / max(usual, 1e-9), spread)
+
+
+def _route(job: Job) -> tuple[NodeId, ...]:
+    return tuple(reach(job.manifest.origin, job.offer.lineage)[: limits.ROUTE])
 
 
 def _leases(settled: dict[Debt, Ranges]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from protocol.adverts import Resources
 from protocol.identity import NodeId
 from protocol.manifests import job_id
-from protocol.messages import Offer, Outlook, Results, Want
+from protocol.messages import Outlook, Results, Want
 
 from ..context import Context
 from ..events import Equipped
@@ -98,6 +98,7 @@ class Desk:
                 self.ledger.renew(job)
             else:
                 self.borrowing.vet(job)
+        self.outbox.reroute()
 
     def lender_up(self, peer: NodeId, is_parent: bool) -> None:
         self.lenders.link_up(peer, is_parent)
@@ -115,10 +116,6 @@ class Desk:
         self.lending.dismiss(child)
         self.borrowing.disown(child)
 
-    def on_offer(self, peer: NodeId, offer: Offer) -> None:
-        self.borrowing.on_offer(peer, offer)
-        self.outbox.reroute()
-
     def on_outlook(self, peer: NodeId, outlook: Outlook) -> None:
         self.borrowing.on_outlook(peer, outlook)
         if (job := self.books.jobs.get(outlook.job)) and job.lender == peer:
@@ -133,6 +130,9 @@ class Desk:
         self.placement.place()
         self.borrowing.report()
         self.lenders.ask_parent()
+        if self.borrowing.routes_changed:
+            self.borrowing.routes_changed = False
+            self.outbox.reroute()
         self.outbox.flush()
         self.review.follow()
         self.books.write_debts()

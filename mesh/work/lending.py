@@ -39,12 +39,13 @@ class Lending:
         self._borrowing = borrowing
         self._planner = planner
 
-    def enrol(self, child: ChildRow) -> Neighbour:
+    def enrol(self, child: ChildRow, in_date: bool = True) -> Neighbour:
         neighbours = self._pool.neighbours
         if child.id not in neighbours:
             neighbours[child.id] = Neighbour(self._context, child.id)
         borrower = neighbours[child.id]
         borrower.trusted, borrower.outside = child.role == "member", child.guest
+        borrower.in_date = in_date
         self._books.stirred[borrower] = None
         return borrower
 

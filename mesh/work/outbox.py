@@ -54,6 +54,7 @@ class Outbox:
         self._placement = placement
         self._lenders = lenders
         self.parcels: dict[_Key, ParcelRow] = {}
+        self._senders: dict[_Key, tuple[NodeId, ...]] = {}  # several, if the tree has changed
         self._ways: dict[_Key, _Way] = {}  # of those that have one
         self._lanes: dict[_Way, _Lane] = {}
         self._stored: Counter[NodeId | None] = Counter()  # bytes, by the borrower that sent them
@@ -72,14 +73,15 @@ class Outbox:
         """Keep a batch and send it on. One that is already here is sent again."""
         batch = parcel.results.batch
         key = batch.signer, batch.record.id
-        if key in self.parcels:
-            self._remove(key)
+        senders = self._senders.get(key, ())
+        self.discard(key)
         self.parcels[key] = parcel
+        self._senders[key] = tuple(dict.fromkeys([*senders, *filter(None, [parcel.via])]))
         self._stored[parcel.via] += _size(parcel.results)
-        self._route(key)
         self._context.write(("parcel", "/".join(key)), parcel)
         expiry = parcel.stored_at + PARCEL_LIFE
         self._context.agenda.set(("parcel", key), expiry, partial(self._remove, key))
+        self._route(key)
 
     def on_ack(self, _peer: NodeId, ack: Ack) -> None:
         context, receipt = self._context, ack.receipt.record
@@ -93,10 +95,10 @@ class Outbox:
         sent_at = self._lanes[self._ways[key]].sent.get(key) if key in self._ways else None
         if sent_at is not None and (lag := context.now - sent_at) < LONGEST_LAG:
             self._placement.lag += 0.2 * (lag - self._placement.lag)
+        for sender in map(self._pool.borrower, self._senders[key]):
+            if sender is not None and sender.present:
+                context.send(sender.id, ack)
         self._remove(key)
-        via = self._pool.borrower(parcel.via or "")
-        if via is not None and via.present:
-            context.send(via.id, ack)
         if receipt.refusal is not None:
             context.warn(f"{short(origin)} refused results: {receipt.refusal}")
 
@@ -125,7 +127,7 @@ class Outbox:
 
     def reroute(self) -> None:
         """A lender has come or gone, or a job has come by another way."""
-        for key in self.parcels:
+        for key in list(self.parcels):
             self._route(key)
 
     def drop_stranded(self) -> None:
@@ -153,13 +155,17 @@ class Outbox:
         upward = any(edge.parent in way for edge in self._context.lineage)
         if me not in way:
             options.append(parent)
-        barred = (parcel.via,) if upward else (parcel.via, parent)
-        usable = (hop for hop in options if hop in self._lenders.linked and hop not in barred)
-        return next(usable, None)
+        usable = [
+            hop for hop in options if hop in self._lenders.linked and (upward or hop != parent)
+        ]
+        return min(usable, key=lambda hop: hop == parcel.via, default=None)
 
     def _route(self, key: _Key) -> None:
         parcel = self.parcels[key]
         hop = self._next_hop(parcel)
+        if hop is not None and hop == parcel.via:
+            self._remove(key)  # its sender is nearer the origin, and has it too
+            return
         way = (hop, parcel.results.batch.record.origin) if hop else None
         if way != self._ways.get(key):
             self._unroute(key)
@@ -179,6 +185,7 @@ class Outbox:
     def _remove(self, key: _Key) -> None:
         self._unroute(key)
         parcel = self.parcels.pop(key)
+        del self._senders[key]
         self._stored[parcel.via] -= _size(parcel.results)
         self._context.write(("parcel", "/".join(key)), None)
         self._context.agenda.cancel(("parcel", key))

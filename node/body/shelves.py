@@ -2,7 +2,7 @@
 
     job-JOB         the inputs of a job submitted here     until it is forgotten
     out-JOB         its outputs                            until it is forgotten
-    from-SUBMITTER  borrowed inputs, a cache               while there is room
+    from-...        borrowed inputs, a cache               while there is room
     via-JOB         outputs on their way to the origin     until their receipt
 
 A blob that a run, a warm runner or a transfer has pinned stays, whatever the room.
@@ -50,7 +50,7 @@ def outputs_of(job: str) -> str:
 
 
 def _cache_of(job: Job) -> str:
-    return f"from-{job.offer.manifest.signer}"
+    return f"from-{job.offer.manifest.signer}-{job.manifest.scope}-{job.manifest.on}"
 
 
 class Shelves:

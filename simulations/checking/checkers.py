@@ -9,12 +9,13 @@ from protocol.errors import Refused
 from ..engine.simulation import Simulation
 from ..journal import Journal
 from ..scenarios.quantities import HOUR
+from .audiences import Audiences
 from .growth import Growth
 from .invariant import Breach
 from .tree import Trees
 from .units import Units
 
-INVARIANTS = (Trees, Units, Growth)
+INVARIANTS = (Trees, Units, Audiences, Growth)
 _SETTLING = 3 * HOUR
 _STORY_LINES = 80
 

@@ -137,6 +137,8 @@ def _job(random: Random, origin: str, seconds: float, span: float) -> dict[str, 
         "retries": random.choice([0, 0, 1, 3]),
         "input": random.choice([0, "100K"]),
     }
+    if random.random() < 0.2:
+        job["scope"] = "subtree"
     if random.random() < 0.7:
         job["deadline"] = max(seconds, 2) * random.choice([2, 5, 30])
     return job

@@ -150,6 +150,7 @@ class Simulation(Observer):
             recipe=Recipe(command=(b"simulated",), sources=(Numbers(1, units),)),
             deadline=None if job.deadline is None else float(job.deadline),
             retries=job.retries,
+            scope=job.scope,
         )
         name = job_id(origin.id, nonce)
         self.jobs[name] = job

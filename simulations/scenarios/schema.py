@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from protocol import limits
 from protocol.grants import Role
+from protocol.manifests import Scope
 
 from .distributions import Distribution, Durations, Sizes
 from .quantities import DAY, HOUR, MINUTE, Duration, Number
@@ -129,6 +130,7 @@ class Work(Table, frozen=True, kw_only=True):
     deadline: Duration | None = None
     input: Sizes = Sizes.constant(0)
     retries: Annotated[int, Meta(ge=0, le=limits.RETRIES)] = 3
+    scope: Scope = "federation"
 
     def __post_init__(self) -> None:
         self._above_zero("deadline")

@@ -5,6 +5,8 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from protocol.manifests import Scope
+
 from ..chance import stream, uniform
 from .absences import Period, absences
 from .distributions import Distribution, normal
@@ -47,6 +49,7 @@ class Arrival:
     input: Sequence[float]
     deadline: float | None
     retries: int
+    scope: Scope
 
 
 class World:
@@ -110,7 +113,8 @@ class World:
 
     def _arrival(self, work: Work, at: float, gflop: Sequence[float], *name: object) -> Arrival:
         sizes = self._sample(work.input, len(gflop), *name, "input")
-        return Arrival(at, self.nodes[work.origin], gflop, sizes, work.deadline, work.retries)
+        origin = self.nodes[work.origin]
+        return Arrival(at, origin, gflop, sizes, work.deadline, work.retries, work.scope)
 
     def _sample(self, values: Distribution, count: int, *name: object) -> Sequence[float]:
         draw = stream(self.seed, *name).random

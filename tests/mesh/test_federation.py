@@ -1,13 +1,14 @@
 """Mutual lending, healing and revocation."""
 
 import pytest
+from msgspec.structs import replace
 
 from mesh import events as ev
 from protocol import messages as m
 from protocol.adverts import Contact
 from protocol.identity import Identity
 from protocol.ranges import Ranges
-from tests.mesh.federation import identity_of
+from tests.mesh.federation import EPOCH, identity_of
 
 DAY = 86400
 
@@ -267,3 +268,77 @@ def test_a_volunteer_cannot_fill_a_grid_with_revocations(campus):
     for number in range(300):
         campus.p1.do(ev.Revoke(Identity(number.to_bytes(32)).id))
     assert len(list(campus.university.mesh.revocations)) == 256
+
+
+def test_a_revoked_node_cannot_hide_its_revoker_by_showing_less_of_its_lineage(federation, campus):
+    member = federation.node("member", parent=campus.physics)
+    lineage = member.mesh.context.lineage
+    campus.university.do(ev.Revoke(member.id))
+    assert not campus.p1.mesh.context.trust.may_submit(member.id, lineage[:1], EPOCH)
+
+
+# Foster parents
+
+
+@pytest.fixture
+def paired(federation):
+    return Campus(federation, fallbacks=fallbacks("chemistry", "physics"))
+
+
+def test_a_revoked_grid_is_no_fallback(federation, paired):
+    paired.chemistry.crash()
+    paired.university.do(ev.Revoke(paired.chemistry.id))
+    paired.university.crash()
+    paired.chemistry.start()
+    federation.advance(60)
+    assert parent_of(paired.physics) is None
+
+
+def test_a_foster_parent_that_joins_strangers_is_left(federation, paired):
+    paired.university.crash()
+    federation.advance(20)
+    paired.chemistry.do(ev.Leave())
+    stranger = federation.node("stranger")
+    assert paired.chemistry.join(stranger.invite()) is None
+    federation.advance(60)
+    stranger.submit(20)
+    assert (len(paired.c1.runs), len(paired.p1.runs)) == (3, 0)
+
+
+def test_the_orphan_of_a_guest_is_a_guest(federation, paired):
+    for dead in (paired.university, paired.physics):
+        dead.crash()
+        federation.advance(20)
+    assert parent_of(paired.p1) is paired.chemistry
+    paired.chemistry.submit(20, scope="subtree")
+    assert not paired.p1.runs
+
+
+def test_a_foster_parent_cannot_expel_its_guests_machines(federation, paired):
+    paired.chemistry.do(ev.Revoke(paired.p1.id))
+    paired.university.crash()
+    federation.advance(20)
+    federation.cut(paired.physics, paired.p1)
+    federation.mend()
+    assert parent_of(paired.p1) is paired.physics
+
+
+def test_a_false_route_does_not_strand_a_result(federation, campus):
+    federation.lose = lambda sender, _, message: (
+        isinstance(message, m.Results) and sender is campus.c1
+    )
+    job = campus.physics.submit(3)
+    campus.c1.finish()
+    (results,) = federation.heard(m.Results)
+    campus.chemistry.do(ev.Received(campus.c1.id, replace(results, route=())))
+    assert campus.physics.tally(job).done == 1
+
+
+def test_a_machine_whose_clock_is_days_behind_gets_no_work_until_it_is_set(campus):
+    campus.c1.skew = -5 * DAY
+    campus.c1.do(ev.ClockStepped())
+    campus.university.submit(20)
+    assert not campus.c1.runs
+    campus.c1.skew = 0
+    campus.c1.do(ev.ClockStepped())
+    assert len(campus.c1.runs) == 3
