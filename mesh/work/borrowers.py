@@ -179,6 +179,7 @@ class Neighbour(Borrower):
         self.in_date = True  # its grants are, so its results can be accepted
         self.outside = False  # it is the parent or a guest, and so not of this subtree
         self.told: dict[JobId, tuple[Offer | None, Outlook | None]] = {}  # on this connection
+        self.pause = 0.0  # in lending to it, after it gave back what it had asked for
         self._recalled = False
 
     @property
@@ -203,9 +204,14 @@ class Neighbour(Borrower):
     def on_want(self, want: Want) -> None:
         self.want = want
         self._recalled = False
+        if self.pause:
+            self.pause = 0.0
+            self._context.agenda.cancel(("pause", self))
 
     def hungry(self) -> bool:
         if not self.present or self.account.total >= self.credit:
+            return False
+        if self.pause and ("pause", self) in self._context.agenda:
             return False
         return self.account.free_seats(self.want) > 0
 
@@ -213,7 +219,7 @@ class Neighbour(Borrower):
         return max(0, min(self.account.room(self.want, job.id), self.credit - self.account.total))
 
     def hand(self, loan: Loan) -> None:
-        debt = loan.debt
+        debt, loan.asked = loan.debt, self.want
         self._tell(debt.job)
         deadline = None if loan.due is None else max(0.0, loan.due - self._context.now)
         lend = Lend(loan.id, loan.units, debt.job.id, debt.attempt, deadline, loan.copy)

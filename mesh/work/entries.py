@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING
 from protocol.fields import JobId
 from protocol.identity import NodeId
 from protocol.manifests import Manifest
-from protocol.messages import Offer, Outlook
+from protocol.messages import Offer, Outlook, Want
 from protocol.ranges import NONE, Ranges
 
 if TYPE_CHECKING:
@@ -94,6 +94,7 @@ class Loan:
     copy: bool
     doubted: Ranges = NONE  # overdue by the borrower's word
     written_off: bool = False  # overdue, all of it, by our own judgement
+    asked: Want | None = None  # the request that it answers
     blind: bool = False  # lent before anything was known of the job's units
     paused: float = 0.0  # for how long its borrower has been away, and come back
 

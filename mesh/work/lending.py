@@ -21,6 +21,8 @@ from .borrowing import Borrowing
 from .placement import Placement
 from .pool import Pool
 
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 600.0
+
 
 class Lending:
     def __init__(
@@ -127,10 +129,16 @@ class Lending:
             self._books.judge(loan, loan.written_off, overdue.units)
 
     def on_return(self, peer: NodeId, given: Return) -> None:
-        if loan := self.present(peer).loans.get(given.lease):
+        borrower = self.present(peer)
+        if loan := borrower.loans.get(given.lease):
             self._books.take_back(loan, given.units)
             if given.late:
                 self._borrowing.hand_back(loan.debt, loan.debt.waiting & given.units, late=True)
+            elif loan.asked is borrower.want:
+                # The two ends disagree on what it holds, and would pass these to and fro.
+                borrower.pause = min(max(2 * borrower.pause, FIRST_PAUSE), LONGEST_PAUSE)
+                stir = partial(self._books.stirred.setdefault, borrower, None)
+                self._context.after(borrower.pause, ("pause", borrower), stir)
 
     def link_down(self, peer: NodeId) -> None:
         borrower = self._pool.borrower(peer)

@@ -247,3 +247,14 @@ def test_a_lease_outside_its_job_is_a_violation(federation, chain):
     job = university.submit(2)
     university.say(department, m.Lend("f-1", Ranges(2, 9), job, 1))
     assert "units that its job does not have" in department.notes[-2]
+
+
+def test_a_borrower_that_gives_back_what_it_asked_for_is_not_lent_it_in_a_loop(federation, chain):
+    university, department, _ = chain
+    federation.lose = lambda sender, *_: sender is university
+    university.submit(1)
+    for _ in range(60):
+        lend = federation.heard(m.Lend)[-1]
+        university.do(ev.Received(department.id, m.Return(lend.lease, lend.units)))
+        federation.advance(1)
+    assert 5 < len(federation.heard(m.Lend)) < 12
