@@ -152,7 +152,7 @@ class Shelves:
     async def _trim(self, cache_size: int) -> None:
         async with self._trimming:
             jobs = self._mesh.work.books.jobs
-            running = {name: job for name, job in jobs.items() if job.lender and job.live}
+            running = {name: job for name, job in jobs.items() if job.lender and job.out}
             for name in self._shared.keys() - running.keys():
                 self._shared.pop(name).release()
             for name in running.keys() - self._shared.keys():

@@ -78,10 +78,16 @@ def test_jobs_arrive_over_time_from_any_node():
 
 
 def test_a_grids_long_outage_costs_few_events_and_ends_promptly():
-    grids = [{"name": "uni"}, {"name": "lab", "parent": "uni", "outages": [[50, "2d"]]}]
+    grids = [{"name": "uni", "outages": [[50, "2d"]]}, {"name": "lab", "parent": "uni"}]
     rows = simulations.events(lab(job={"origin": "uni", "units": 4}, grid=grids), "nac")
     assert rows[-1]["time_s"] == approx(50 + 2 * 86400, abs=20)
     assert sum(row["event"] == "did Dial" for row in rows) < 150
+
+
+def test_the_hosts_of_a_grid_that_dies_are_adopted_and_finish_the_job():
+    grids = [{"name": "uni"}, {"name": "lab", "parent": "uni", "lifetime": 50}]
+    outcome = simulations.run(lab(job={"origin": "uni", "units": 4}, grid=grids), "nac")
+    assert outcome.makespan_s == approx(100, abs=1)
 
 
 def test_a_run_that_cannot_end_stops_at_its_limit():

@@ -151,6 +151,11 @@ async def test_a_peer_of_another_version_is_told_so(busy):
 def test_what_a_middle_node_forges_is_refused(grid, monkeypatch):
     university = grid.up("university", slots=0)
     department = grid.up("department", slots=0, parent=university)
+    # The machine learns no address at which the university would adopt it, so results must pass
+    # through the department.
+    university.kill()
+    university.up("--advertise", "127.0.0.1:1")
+    eventually(lambda: university.client.status()["children"])
     machine = grid.up("machine", slots=1, parent=department)
     job = None
     for mode, witness, words in [
