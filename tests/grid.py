@@ -26,6 +26,11 @@ def eventually(condition, timeout=PATIENCE):
     return value
 
 
+def own_address():
+    """On loopback, but where no other test's socket takes the port while its node is down."""
+    return "127.{}.{}.{}:0".format(*(1 + byte % 254 for byte in os.urandom(3)))
+
+
 def is_alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -110,7 +115,7 @@ class Grid:
         node = TestNode(self.root / name, launcher)
         node.folder.mkdir(parents=True)
         # Other nodes' jobs must run even on a machine where no sandbox works.
-        settings = {"listen": "127.0.0.1:0", "unsandboxed": True} | (config or {})
+        settings = {"listen": own_address(), "unsandboxed": True} | (config or {})
         settings = {key: value for key, value in settings.items() if value is not None}
         (node.folder / "config.toml").write_text(tomlkit.dumps(settings))
         self.nodes.append(node)

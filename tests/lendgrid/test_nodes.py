@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from lendgrid.cli import main
-from tests.grid import eventually, is_alive
+from tests.grid import eventually, is_alive, own_address
 
 
 @pytest.mark.parametrize("name", [n for n in main.list_commands(click.Context(main)) if n != "sim"])
@@ -42,7 +42,8 @@ def test_the_client_and_status_import_little(lone):
 def test_a_detached_node_in_a_deep_folder_resumes_as_it_was(grid, tmp_path):
     node = grid.node("/".join(["deep" * 20] * 3), {"listen": None})
     (tmp_path / "node.py").write_text("raise SystemExit('a scientist of our own')")
-    node.run("up", "--detach", "--name=[red]lab", "--slots=3", "--listen=127.0.0.1:0", cwd=tmp_path)
+    options = "--name=[red]lab", "--slots=3", f"--listen={own_address()}"
+    node.run("up", "--detach", *options, cwd=tmp_path)
     first = node.json("status")
     assert (first["name"], first["slots"], first["parent"]) == ("[red]lab", 3, None)
     second = node.run("up", "--detach", check=False)
@@ -70,7 +71,7 @@ def test_a_mangled_ticket_is_refused(grid):
 def test_inviting_joining_and_leaving(grid, tmp_path):
     parent, child = grid.up("parent", slots=0), grid.node("child")
     invited = parent.run("invite", "--role", "member", "--uses", 3, "--expires", "2h")
-    assert len(invited.stdout.split()) == 1 and "127.0.0.1:" in invited.stderr
+    assert len(invited.stdout.split()) == 1 and "holds 127." in invited.stderr
     (tmp_path / "ticket").write_text(invited.stdout, encoding="utf-8-sig", newline="\r\n")
     child.run("up", "--detach", "--name=child", "--slots=2", "--join-file", tmp_path / "ticket")
     assert child.client.status()["parent"] == parent.id
