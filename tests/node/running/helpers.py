@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[3]
 def succeeds(*command):
     try:
         return subprocess.run(command, capture_output=True).returncode == 0
-    except FileNotFoundError:
+    except OSError:
         return False
 
 
