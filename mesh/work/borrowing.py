@@ -1,4 +1,4 @@
-"""A borrower's side of a link: taking leases, and handing back.
+"""A borrower's side of a link: taking jobs and leases, and letting them go.
 
 A job normally comes by one link. When the tree changes it may come by another: the job then belongs
 to its new lender, and what is already running for the old one goes on, since a late result counts.
@@ -24,12 +24,10 @@ from protocol.messages import (
     Recall,
     Return,
     Unsent,
-    Want,
 )
 from protocol.ranges import NONE, Ranges
 
 from ..context import Context
-from ..estimators import Planner
 from ..placing.placement import Placement
 from ..rows import ChildRow
 from ..tree.trust import admitters
@@ -37,9 +35,8 @@ from .books import Books
 from .entries import Debt, Job
 from .lenders import Lender, Lenders
 from .pool import Pool
+from .returns import Returns
 
-LINGER = 1.0  # the least time that a unit may wait before it goes back as late
-SHEDDINGS = 8  # times that surplus goes back to one lender in that time
 ABANDONED = 3600.0  # after which a job with no lender, and running nowhere, is dropped
 GONE_HOME = 60.0  # after which an adopted child is not expected back to end its jobs
 LARGEST_MARGIN = 0.05  # of a deadline, kept at each hop for the result's way back
@@ -53,7 +50,7 @@ class Borrowing:
         pool: Pool,
         placement: Placement,
         lenders: Lenders,
-        planner: Planner,
+        returns: Returns,
         children: Mapping[NodeId, ChildRow],
     ) -> None:
         self._context = context
@@ -61,7 +58,7 @@ class Borrowing:
         self._pool = pool
         self._placement = placement
         self._lenders = lenders
-        self._planner = planner
+        self._returns = returns
         self._children = children
         self._debts: dict[tuple[NodeId, str], Debt] = {}  # by lender and lease
         self.routes_changed = False  # a job has come, gone or changed its lender
@@ -195,12 +192,6 @@ class Borrowing:
             self._lenders.refused[job] = None
             context.warn(f"will not run job {job.id}: {job.refusal}")
 
-    def hand_back(self, debt: Debt, units: Ranges, late: bool = False) -> None:
-        """Return waiting units, if there is a lender to take them."""
-        if units and debt.lender in self._lenders.linked:
-            self._books.set_waiting(debt, debt.waiting - units)
-            self._context.send(debt.lender, Return(debt.id, units, late))
-
     def tidy(self) -> None:
         """Drop what no lender stands behind any more, and take up jobs that had to be declined."""
         books, linked = self._books, self._lenders.linked
@@ -209,7 +200,7 @@ class Borrowing:
             if debt.lender != job.lender and debt.waiting:
                 books.set_waiting(debt, NONE)
             if outdated := debt.outdated & debt.waiting:
-                self.hand_back(debt, outdated, late=True)
+                self._returns.hand_back(debt, outdated, late=True)
                 # With the link down they are simply dropped, which the next `Holding` shows.
                 books.set_waiting(debt, debt.waiting - outdated)
             orphaned = job.lender is not None and job.lender not in linked
@@ -226,63 +217,21 @@ class Borrowing:
             if want != lender.asked:  # first, so that what goes back is not lent again
                 lender.asked = want
                 self._context.send(lender.id, want)
-            if lender.sheddings < SHEDDINGS or not self._lenders.open:
-                self._shed_and_count(lender, want)
+            self._returns.shed(lender, want)
         for debt in self._books.restated:
             if debt.lender in self._lenders.linked and debt.loans:
                 self._context.send(debt.lender, Overdue(debt.id, Ranges.of(debt.overdue)))
         for debt in self._books.changed:
             self._follow(debt)
 
-    def _shed_and_count(self, lender: Lender, want: Want) -> None:
-        """Wants and leases cross, and may pass a unit to and fro for as long as they do."""
-        held = self._books.accounts[lender.id].total
-        self._shed_surplus(lender.id, want)
-        if self._books.accounts[lender.id].total < held:
-            if not lender.sheddings:
-                afresh = partial(setattr, lender, "sheddings", 0)
-                self._context.after(LINGER, ("sheddings", lender.id), afresh)
-            lender.sheddings += 1
-
-    def _shed_surplus(self, peer: NodeId, want: Want) -> None:
-        books, account = self._books, self._books.accounts[peer]
-        for name in want.jobs | want.caps:
-            if (job := books.jobs.get(name)) and job.lender == peer:
-                self._shed(job, -account.spare(want, job, limits.UNITS))
-                voices = self._placement.openings.voices(job, with_room=True)
-                for debt in [debt for debt in job.ready.values() if not debt.admits(voices)]:
-                    self.hand_back(debt, debt.waiting)
-        if (self._planner.hands_back or not self._lenders.open) and account.free_seats(want) < 0:
-            for claim in [claim for claim in books.claims if claim.lender == peer]:
-                for job in list(reversed(claim.queue)):
-                    self._shed(job, account.excess(want, job))
-
-    def _shed(self, job: Job, count: int) -> None:
-        for debt in list(reversed(job.ready.values())) if count > 0 else ():
-            units = debt.waiting - debt.waiting.first(max(0, len(debt.waiting) - count))
-            count -= len(units)
-            self.hand_back(debt, units)
-            self._placement.allotment.on_return(job)
-
     def _follow(self, debt: Debt) -> None:
-        """Index a borrowed debt, and see that its waiting units do not outstay their deadline."""
-        context, lender = self._context, debt.lender
-        if lender is None:
+        if debt.lender is None:
             return
-        if debt.job.debts.get(debt.id) is not debt:
-            self._debts.pop((lender, debt.id), None)
-            return
-        self._debts[lender, debt.id] = debt
-        if not debt.waiting:
-            context.agenda.cancel(debt)
-        elif debt not in context.agenda:
-            left = self._pool.period
-            if debt.due is not None:
-                left = debt.due - context.now - self._planner.lead_time(debt.job, self._pool)
-            context.after(max(left, LINGER), debt, partial(self._expire, debt))
-
-    def _expire(self, debt: Debt) -> None:
-        self.hand_back(debt, debt.waiting, late=True)
+        if debt.job.debts.get(debt.id) is debt:
+            self._debts[debt.lender, debt.id] = debt
+            self._returns.watch(debt)
+        else:
+            self._debts.pop((debt.lender, debt.id), None)
 
     def _move(self, job: Job, lender: NodeId) -> None:
         """Record a job's present offer and lender, and pass on the news."""

@@ -39,6 +39,7 @@ from .lenders import Lenders
 from .lending import Lending
 from .outbox import Outbox
 from .pool import Pool
+from .returns import Returns
 
 
 class Desk:
@@ -51,8 +52,9 @@ class Desk:
         self.placement = placement = Placement(context, books, pool, planner)
         self.allotment = allotment = placement.allotment
         self.lenders = lenders = Lenders(context, books, pool, placement)
-        self.borrowing = Borrowing(context, books, pool, placement, lenders, planner, children)
-        self.lending = Lending(context, books, pool, placement, self.borrowing, planner)
+        returns = Returns(context, books, pool, placement, lenders, planner)
+        self.borrowing = Borrowing(context, books, pool, placement, lenders, returns, children)
+        self.lending = Lending(context, books, pool, placement, returns, planner)
         self.ledger = Ledger(context, books, pool, placement)
         self.outbox = Outbox(context, books, pool, placement.openings.buffers, lenders)
         self.delivery = Delivery(context, books, pool, allotment, self.ledger, self.outbox)

@@ -21,8 +21,8 @@ from ..rows import ChildRow
 from ..tree.trust import own_voice
 from .books import Books
 from .borrowers import Neighbour
-from .borrowing import Borrowing
 from .pool import Pool
+from .returns import Returns
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 600.0
 
@@ -34,14 +34,14 @@ class Lending:
         books: Books,
         pool: Pool,
         placement: Placement,
-        borrowing: Borrowing,
+        returns: Returns,
         planner: Planner,
     ) -> None:
         self._context = context
         self._books = books
         self._pool = pool
         self._placement = placement
-        self._borrowing = borrowing
+        self._returns = returns
         self._planner = planner
 
     def enrol(self, child: ChildRow, in_date: bool = True) -> Neighbour:
@@ -148,7 +148,7 @@ class Lending:
         if loan := borrower.loans.get(given.lease):
             self._books.take_back(loan, given.units)
             if given.late:
-                self._borrowing.hand_back(loan.debt, loan.debt.waiting & given.units, late=True)
+                self._returns.hand_back(loan.debt, loan.debt.waiting & given.units, late=True)
             elif loan.asked is borrower.want:
                 # The two ends disagree on what it holds, and would pass these to and fro.
                 borrower.pause = min(max(2 * borrower.pause, FIRST_PAUSE), LONGEST_PAUSE)
