@@ -1,15 +1,7 @@
 """The machine that a node runs on: what it has, and what the node makes of that."""
 
-from node.machine.measuring import (
-    allow_many_connections,
-    cores,
-    give_back_memory,
-    has_room,
-    measure_speed,
-    survey,
-    uptime,
-    use_one_heap,
-)
+from node.machine.measuring import cores, has_room, measure_speed, survey, uptime
+from node.machine.tuning import allow_many_connections, give_back_memory, use_one_heap
 
 __all__ = [
     "allow_many_connections",

@@ -1,9 +1,7 @@
-"""Measuring and preparing the machine that a node runs on."""
+"""Measuring the machine that a node runs on."""
 
-import ctypes
 import os
 import platform
-import resource
 import shutil
 import sys
 import time
@@ -14,8 +12,6 @@ from protocol.resources import Resources
 
 _SYSTEMS = {"darwin": "macos", "win32": "windows"}
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
-_LIBC = ctypes.CDLL(None)
-_M_ARENA_MAX = -8
 
 
 def survey(folder: Path) -> Resources:
@@ -57,20 +53,3 @@ def uptime() -> float:
 
 def has_room(folder: Path) -> bool:
     return shutil.disk_usage(folder).free >= limits.FREE_DISK
-
-
-def use_one_heap() -> None:
-    """glibc would give each thread its own, and `give_back_memory` cannot shrink those."""
-    if tune := getattr(_LIBC, "mallopt", None):
-        tune(_M_ARENA_MAX, 1)
-
-
-def give_back_memory() -> None:
-    """glibc keeps what transfers have freed, so that a busy node would creep up."""
-    if trim := getattr(_LIBC, "malloc_trim", None):
-        trim(0)
-
-
-def allow_many_connections() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * limits.CONNECTIONS)), hard))
