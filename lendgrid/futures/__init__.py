@@ -2,8 +2,9 @@
 
 One call's way: `executor` takes it and `freezing` pickles it. `dispatcher` holds it until the grid
 has room, `pacing` puts it in a chunk, and `batches` makes that a unit of an ordinary job, with the
-caller's `modules`. In the sandbox, `program` makes the call. `answers` reads what came back, as far
-as its sender is trusted, and `calls` hands it to whoever is waiting.
+caller's `modules`, which goes down the `line` to the node. In the sandbox, `program` makes the
+call. `answers` reads what came back, as far as its sender is trusted, and `calls` hands it to
+whoever is waiting.
 """
 
 from lendgrid.futures.answers import RemoteError, UnsafeResult
