@@ -13,7 +13,7 @@ import shutil
 import stat
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -189,18 +189,16 @@ class BlobStore:
             with suppress(OSError):
                 folder.rmdir()
 
-    async def sweep(self, shelf: str, keep: Collection[str], older_than: float) -> None:
-        """Delete drafts, and blobs not in `keep`, that were last used `older_than` seconds ago."""
-        cutoff = time.time() - older_than
-        kept = frozenset(keep)
+    async def sweep(self, shelf: str, lives: Mapping[str, float], otherwise: float) -> set[str]:
+        """Delete each file that has lain unused for its life, in seconds. Names those left."""
+        now = time.time()
 
-        def sweep() -> None:
-            for entry in self._entries(shelf):
-                if entry.used <= cutoff and entry.path.name not in kept:
-                    self._evict(entry)
+        def stays(entry: _Entry) -> bool:
+            life = lives.get(entry.path.name, otherwise)
+            return entry.used > now - life or not self._evict(entry)
 
         await wait_out_standstill(self._root)
-        await run_sync(sweep)
+        return await run_sync(lambda: {e.path.name for e in self._entries(shelf) if stays(e)})
 
     async def trim(self, shelves: Collection[str], max_bytes: int) -> None:
         """Delete the least recently used until `shelves` fit. Pinned files count, but stay."""

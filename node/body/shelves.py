@@ -14,8 +14,9 @@ supplied: a cache is not shared between submitters, so knowing a hash gives no a
 
 import errno
 import logging
+import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -46,7 +47,7 @@ from protocol.results import Batch, Result
 log = logging.getLogger(__name__)
 
 GRACE = 60.0  # for a transfer of outputs that broke off to be taken up again
-CHECKPOINT_GRACE = 5.0  # for the mesh to hear of one that has just arrived
+SHORT_GRACE = 5.0  # for the mesh to hear of a blob that has just arrived
 DRAFT_LIFE = 6 * 3600.0  # for the rest of a job to be uploaded
 
 
@@ -78,6 +79,7 @@ class Shelves:
         self._litter: dict[str, float] = {}  # discarded jobs, and when their files were last seen
         self._shared: dict[str, Pins] = {}  # of the borrowed jobs that run here or below
         self._saved: dict[str, set[str]] = {}  # by shelf, the checkpoints at the last tidying
+        self._passed_on = defaultdict[str, set[str]](set)  # by job, outputs served to a lender
         self._trimming = trio.Lock()
         self.network: Network
         self.questions: Questions
@@ -210,11 +212,7 @@ class Shelves:
             kind, _, name = shelf.partition("-")
             work = self._mesh.work
             if kind == "via":
-                batches = (parcel.results.batch.record for parcel in work.outbox.parcels.values())
-                keep = {b.digest for batch in batches if batch.job == name for b in batch.blobs()}
-                await self.store.sweep(shelf, keep, GRACE)
-                if name not in self._mesh.work.books.jobs:
-                    self.store.drop_if_empty(shelf)
+                await self._drop_delivered(shelf, name)
             elif kind == "saved":
                 await self._drop_superseded(shelf, work.books.jobs.get(name))
             elif name in discarded and name not in self._drafts and name not in work.books.jobs:
@@ -235,6 +233,17 @@ class Shelves:
             if seen <= now - GRACE and self._driver.alive:
                 self._driver.cleared(job)
 
+    async def _drop_delivered(self, shelf: str, job: str) -> None:
+        """What was never passed on may belong to a batch that has yet to arrive whole."""
+        batches = (each.results.batch.record for each in self._mesh.work.outbox.parcels.values())
+        owed = {blob.digest for batch in batches if batch.job == job for blob in batch.blobs()}
+        passed_on = self._passed_on.pop(job, set())
+        lives = dict.fromkeys(passed_on, SHORT_GRACE) | dict.fromkeys(owed, math.inf)
+        if left := passed_on & await self.store.sweep(shelf, lives, GRACE):
+            self._passed_on[job] |= left
+        if job not in self._mesh.work.books.jobs:
+            self.store.drop_if_empty(shelf)
+
     async def _drop_superseded(self, shelf: str, job: Job | None) -> None:
         """One stays for another round, by when the database and the leases name its successor."""
         before = self._saved.pop(shelf, set())
@@ -242,7 +251,8 @@ class Shelves:
             await self.store.drop(shelf)
         else:
             self._saved[shelf] = {blob.digest for blob in job.checkpoints.values()}
-            await self.store.sweep(shelf, before | self._saved[shelf], CHECKPOINT_GRACE)
+            lives = dict.fromkeys(before | self._saved[shelf], math.inf)
+            await self.store.sweep(shelf, lives, SHORT_GRACE)
 
     async def make_room(self) -> None:
         """A write has filled the disk. It is undone by now, so no check of the disk would tell."""
@@ -296,6 +306,7 @@ class Shelves:
                 return None
         if any(batch.job == job for batch in mesh.work.outbox.bound_for(peer)):
             if self._is_stored(job, blob):
+                self._passed_on[job].add(blob.digest)
                 return self.store.path(f"via-{job}", blob.digest)
             self._drop_spoiled(job, blob)
         return None

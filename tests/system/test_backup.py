@@ -112,7 +112,7 @@ async def test_no_blob_is_deleted_during_a_standstill(tmp_path):
     async with trio.open_nursery() as nursery:
         with standstill(tmp_path):
             nursery.start_soon(store.drop, "dropped")
-            nursery.start_soon(store.sweep, "swept", (), -1)
+            nursery.start_soon(store.sweep, "swept", {}, -1)
             await trio.testing.wait_all_tasks_blocked()
             await trio.testing.wait_all_threads_completed()
             assert len(files_in(tmp_path)) == 2

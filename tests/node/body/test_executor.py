@@ -133,7 +133,7 @@ async def test_why_a_sealed_job_cannot_run_is_sealed_too(tmp_path):
 
 
 async def test_an_origin_drops_checkpoints_a_round_after_they_are_superseded(tmp_path, monkeypatch):
-    monkeypatch.setattr("node.body.shelves.CHECKPOINT_GRACE", -1)
+    monkeypatch.setattr("node.body.shelves.SHORT_GRACE", -1)
     async with rig(tmp_path) as here:
         shelf, kept = here.shelves.checkpoint_shelf(JOB, ME.id), []
         for state in b"1", b"22", b"333":

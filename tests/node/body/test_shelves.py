@@ -75,6 +75,7 @@ def stored(folder):
 @pytest.fixture
 def no_grace(monkeypatch):
     monkeypatch.setattr(shelves, "GRACE", 0)
+    monkeypatch.setattr(shelves, "SHORT_GRACE", 0)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,24 @@ async def test_a_first_output_outlasts_the_wait_for_the_last(
         await until(lambda: not body.driver.mesh.work.outbox.parcels)
         await tidy(body)
         assert not stored(tmp_path / "here")
+
+
+@pytest.mark.parametrize("slots", [1, 0], ids=["machine", "grid"])
+async def test_a_delivered_output_goes_sooner_than_part_of_a_batch(
+    grid, tmp_path, monkeypatch, slots
+):
+    origin = grid.up("origin", slots=0)
+    async with body_in(tmp_path / "here", slots, origin) as body:
+        if not slots:
+            await add_machine(grid, body)
+        await aside(submit, origin, "--wait", *TWO_OUTPUTS)
+        await until(lambda: not body.driver.mesh.work.outbox.parcels)
+        (shelf,) = [each for each in body.shelves.store.shelves() if each.startswith("via-")]
+        await body.shelves.store.add_bytes(shelf, b"the first of several")
+        await tidy(body)
+        monkeypatch.setattr(shelves, "SHORT_GRACE", 0)
+        await tidy(body)
+        assert stored(tmp_path / "here") == {b"the first of several"}
 
 
 @pytest.mark.parametrize("slots", [1, 0], ids=["machine", "grid"])
