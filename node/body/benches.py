@@ -1,5 +1,6 @@
 """The runners of this machine: kept warm between a job's runs, and then for its user's next job."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from node.blobs import BlobStore
 from node.jobs.tasks import Workbook
 from node.running import Allowance, Gpu, Runner, Sandbox
 from node.running.environments import Environments
+
+log = logging.getLogger(__name__)
 
 WARM_FOR = 60.0
 SEALED_WARM_FOR = 1.0  # its folder holds inputs in the clear
@@ -58,7 +61,10 @@ class _Warm:
 
     async def aclose(self) -> None:
         with self.held, trio.CancelScope(shield=True):
-            await self.runner.aclose()
+            try:
+                await self.runner.aclose()
+            except OSError as error:  # the next start clears the scratch folder
+                log.warning("could not clear away a runner: %s", error)
 
 
 class Runners:

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -170,14 +171,17 @@ class Trunk:
 
     async def _keep_house(self) -> None:
         for turn in count():
-            self._has_room = has_room = machine.has_room(self.folder.path)
-            if has_room != self.driver.mesh.work.lenders.open and self.driver.alive:
-                log.warning("the disk has room again" if has_room else "the disk is full")
-                self.driver.tell(Equipped(self.settings.resources, has_room, self._grace))
             self._executor.cool()
-            if turn % TIDY_EVERY == 0 or not has_room:
-                try:
-                    await self._tidy(has_room)
-                except OSError as error:
-                    log.warning("could not tidy the blobs: %s", error)
+            try:
+                self._check_disk()
+                if turn % TIDY_EVERY == 0 or not self._has_room:
+                    await self._tidy(self._has_room)
+            except (OSError, sqlite3.Error) as error:
+                log.warning("could not tidy the node's folder: %s", error)
             await trio.sleep(DISK_CHECK)
+
+    def _check_disk(self) -> None:
+        self._has_room = has_room = machine.has_room(self.folder.path)
+        if has_room != self.driver.mesh.work.lenders.open and self.driver.alive:
+            log.warning("the disk has room again" if has_room else "the disk is full")
+            self.driver.tell(Equipped(self.settings.resources, has_room, self._grace))

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from tests.grid import eventually
@@ -137,3 +138,14 @@ def test_outputs_outlive_a_start_without_their_database(grid):
     node.process.wait()
     aside.replace(database)
     assert len(node.up().run("cat", job).stdout.split()) == 5000
+
+
+def test_a_node_outlasts_a_runner_that_it_cannot_clear_away(grid):
+    node = grid.up("node", slots=1)
+    submit(node, "--wait", "--", "true")
+    process = psutil.Process(node.pid)
+    usual = process.rlimit(psutil.RLIMIT_NOFILE)
+    process.rlimit(psutil.RLIMIT_NOFILE, (3, usual[1]))
+    eventually(lambda: "could not clear away" in (node.folder / "node.log").read_text())
+    process.rlimit(psutil.RLIMIT_NOFILE, usual)
+    submit(node, "--wait", "--", "true")
