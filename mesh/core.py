@@ -39,6 +39,7 @@ _MESSAGES: dict[type, tuple[tuple[Link, ...], Callable[["Mesh"], Any]]] = {
         (m.Recall, _FROM_TREE, "work.borrowing.on_recall"),
         (m.Close, _FROM_TREE, "work.borrowing.on_close"),
         (m.Ack, _FROM_TREE, "work.outbox.on_ack"),
+        (m.Defer, _FROM_TREE, "work.outbox.on_defer"),
         (m.Holding, _FROM_TREE, "_on_holding"),
         (m.Want, _FROM_TREE, "work.lending.on_want"),
         (m.Overdue, _FROM_TREE, "work.lending.on_overdue"),
@@ -79,7 +80,7 @@ class Mesh:
         """Apply one event.
 
         `now` never goes back, even across restarts, and counts time asleep. `wall` may jump, and
-        serves only to date and check what is signed.
+        so times nothing: it dates what is signed, lent or reserved, and tells the hour.
         """
         context = self.context
         context.now, context.wall, context.effects = now, wall, Effects()

@@ -107,7 +107,7 @@ def _unmet(job: Manifest, machine: Resources) -> Iterator[str]:
     if recipe.is_wasm and not job.app and WASM not in machine.features:
         yield "WebAssembly"
     if recipe.requirements and REQUIREMENTS not in machine.features:
-        yield "the owner's leave to install packages"
+        yield "the owner's leave to install packages (`requirements = true`)"
     if job.sealed and BRIDGE in machine.features:
         yield "--sealed, which a bridge never runs"
     for condition in needs.require:

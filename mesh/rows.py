@@ -118,6 +118,7 @@ class LoanRow(_Row, frozen=True):
     borrower: str
     units: Ranges
     lent_at: float
+    dated: float  # the same moment by the wall clock
     due: float | None = None
     copy: bool = False
 

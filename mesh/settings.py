@@ -16,7 +16,6 @@ DAY = 24 * HOUR
 GRANT_LIFE = 3 * DAY  # outlasts a weekend's outage; renewed daily
 MANIFEST_LIFE = 30 * DAY  # renewed at half, for as long as the job is open
 ADVERT_LIFE = 3 * DAY  # refreshed daily
-PARCEL_LIFE = 30 * DAY  # for an origin to come back for its results
 CLOCK_TOLERANCE = 5 * MINUTE
 
 

@@ -132,7 +132,9 @@ BATCH = 1 * MIB  # results under one signature
 # Of results sent over one link toward one origin and not yet acknowledged. Where they come faster
 # than the origin commits, each node on the way holds them, at ten times this size.
 WINDOW = 2 * MIB
-STRAY_RESULTS = 1 * MIB  # that a grid keeps for one borrower, of jobs that it does not have
+# That a grid may hold for one borrower and still take results of a job that it does not have.
+STRAY_RESULTS = WINDOW + 2 * BATCH  # so that one origin's never wait for room
+RESULT_LIFE = 30 * 86400  # for an origin to come back for its results
 UNSENT_RANGES = 50_000  # listed on a reconnect; a unit that is left out may be run again
 STORED_RESULTS = 64 * MIB  # that a grid keeps for one borrower while origins are away
 CELL = 32_000  # characters of output in a CSV file; a spreadsheet's cell holds 32,767

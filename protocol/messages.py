@@ -164,6 +164,13 @@ class Ack(_Message, frozen=True):
     receipt: Signed[Receipt]
 
 
+class Defer(_Message, frozen=True):
+    """A relay has no room for this batch, and has not kept it."""
+
+    executor: NodeId
+    batch: Serial
+
+
 # Borrower to lender
 
 
@@ -306,6 +313,7 @@ Message = (
     | Recall
     | Close
     | Ack
+    | Defer
     | Want
     | Overdue
     | Return

@@ -79,7 +79,7 @@ class Directory:
         if asker is not None and asker not in self._work.lenders.linked:
             raise Violation("only a parent or a member may ask about a job")
         diagnosis = Diagnosis(self._context, self._work, survey.about, asker)
-        own = Roster(survey.id, (), findings=diagnosis.findings())
+        own = Roster(survey.id, (), findings=diagnosis.findings(set(self._children.own())))
         return own, filter(diagnosis.reaches, self._grids_nearby())
 
     def _nearby(self) -> Iterator[Entry]:

@@ -1,7 +1,7 @@
 """What keeps a job from running on one grid's own machines. A survey adds up every grid's."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from protocol.manifests import job_id
 from protocol.messages import Finding, Offer, Outlook
@@ -25,10 +25,11 @@ class Diagnosis:
         borrower = self._work.pool.borrower(peer)
         return borrower is not None and borrower.may_have(self._job)
 
-    def findings(self) -> tuple[Finding, ...]:
+    def findings(self, own_children: Container[str]) -> tuple[Finding, ...]:
+        """An adopted child that has gone is counted at its home."""
         pool = self._work.pool
-        machines = [each for each in (pool.own, *pool.neighbours.values()) if self._counts(each)]
-        counts = Counter(map(self._verdict, machines))
+        here = (n for n in pool.neighbours.values() if n.present or n.id in own_children)
+        counts = Counter(map(self._verdict, filter(self._counts, (pool.own, *here))))
         found = [Finding(kind, detail, count) for (kind, detail), count in counts.items()]
         return (*found, *self._at_this_grid())
 
@@ -50,10 +51,10 @@ class Diagnosis:
             return "match", clause
         if machine.id in job.outlook.avoid:
             return "aside", ""
-        if machine.account.held.get(job.id):
-            return "running", ""
         if not most_at_once(job.manifest.needs, resources):
             return "owner", ""
+        if machine.account.held.get(job.id):
+            return "running", ""
         if not machine.hungry():
             return "busy", ""
         if (machine is own and not own.may_run(job)) or machine.want.jobs.get(job.id) == 0:

@@ -151,7 +151,9 @@ class Placement:
             due, deadline = debt.due, job.manifest.deadline
             if job.lender is None and deadline is not None:
                 due = context.now + deadline
-            loan = Loan(context.serial(), debt, borrower, units, context.now, due, copy)
+            loan = Loan(
+                context.serial(), debt, borrower, units, context.now, context.wall, due, copy
+            )
             loan.blind = job.outlook.work is None
             self._books.enter(loan)
             self.watch(loan)

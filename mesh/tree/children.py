@@ -56,7 +56,7 @@ class Children:
         matches = [name for name in self.tickets if prefix and name.startswith(prefix)]
         if len(matches) != 1:
             count = "More than one ticket" if matches else "No ticket"
-            raise Refused(f"{count} has an id that starts with {prefix!r}. List the tickets first.")
+            raise Refused(f"{count} has an id that starts with {prefix!r}. See `lendgrid tickets`.")
         del self.tickets[matches[0]]
         self._context.write(("ticket", matches[0]), None)
 

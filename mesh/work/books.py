@@ -249,6 +249,7 @@ class Books:
                 borrower,
                 loan.units,
                 loan.lent_at,
+                loan.dated,
                 loan.due,
                 loan.copy,
             )

@@ -7,6 +7,8 @@ goes into the ledger if this is its origin, and into the outbox if not.
 
 import math
 from collections.abc import Container, Iterator, Sequence
+from functools import reduce
+from operator import or_
 from statistics import fmean
 
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from protocol import limits
 from protocol.errors import Violation
 from protocol.grants import Lineage
 from protocol.identity import NodeId
-from protocol.messages import Ack, Results
+from protocol.messages import Ack, Defer, Results
 from protocol.ranges import NONE, Ranges
 from protocol.results import Batch, Receipt, Result
 
@@ -28,7 +30,7 @@ from ..tree.trust import own_voice, reach, shared_voice
 from ..validation.quorums import Quorums
 from .books import Books
 from .borrowers import Borrower
-from .entries import Debt, Job
+from .entries import Debt, Job, Loan
 from .ledger import Ledger
 from .outbox import Outbox
 from .pool import Pool
@@ -90,6 +92,7 @@ class Delivery:
             raise Violation("a batch of results is too large")
         if batch.origin != context.me:
             if not self._outbox.has_room(source.id, message, solicited=job is not None):
+                context.send(source.id, Defer(executor, batch.id))
                 return
             settled = {}
             if job is not None and (source.trusted or job.manifest.on == "anyone"):
@@ -192,6 +195,7 @@ class Delivery:
             if loan.borrower is source
             or (not loan.borrower.present and _may_answer(source, loan.debt, batch))
         ]
+        own = reduce(or_, (held for loan, held in loans.items() if loan.borrower is source), NONE)
         for loan, held in loans.items():
             units -= held
             if job.manifest.quorum and loan.debt not in answered:
@@ -200,11 +204,11 @@ class Delivery:
                 continue
             if loan.borrower is source:
                 source.track.delivered += len(held)
-                source.track.time(len(held), turnaround := self._context.now - loan.lent_at)
-                # A run cannot have been longer than its loan, whatever its executor says.
-                seconds = sum(min(results[unit].seconds, turnaround) for unit in held)
-                finished = sum(results[unit].unfinished is None for unit in held)
-                self._allotment.charge(job, source, seconds * job.width, finished)
+                source.track.time(len(held), self._context.now - loan.lent_at)
+                self._charge(source, loan, [results[unit] for unit in held])
+            elif not loan.borrower.present and (adopted := held - own):
+                own |= adopted
+                self._charge(source, loan, [results[unit] for unit in adopted])
             # The source too may still hold them, in a lease that crossed the batch.
             if loan.borrower is not source or loan.id not in leases:
                 loan.borrower.withdraw(loan, held)
@@ -216,6 +220,14 @@ class Delivery:
             if held := ended(debt, debt.waiting & Ranges.of(results)):
                 self._books.set_waiting(debt, debt.waiting - held)
         return settled
+
+    def _charge(self, source: Borrower, loan: Loan, results: Sequence[Result]) -> None:
+        """A run cannot have been longer than its loan, whatever its executor says."""
+        context, job = self._context, loan.debt.job
+        longest = max(context.now - loan.lent_at, context.wall - loan.dated)
+        seconds = sum(min(result.seconds, longest) for result in results)
+        finished = sum(result.unfinished is None for result in results)
+        self._allotment.charge(job, source, seconds * job.width, finished)
 
     def _clock(self, source: Borrower, job: Job, batch: Batch) -> None:
         work, spread = job.outlook.work, job.outlook.spread

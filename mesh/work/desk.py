@@ -86,7 +86,8 @@ class Desk:
                 case LoanRow():
                     debt = books.jobs[row.job].debts[row.debt]
                     borrower = pool.borrower(row.borrower) or pool.own
-                    loan = Loan(row.id, debt, borrower, row.units, row.lent_at, row.due, row.copy)
+                    times = row.lent_at, row.dated, row.due
+                    loan = Loan(row.id, debt, borrower, row.units, *times, row.copy)
                     books.enter(loan)
                     debt.job.holders[borrower] = None
                     self.placement.watch(loan)

@@ -113,6 +113,7 @@ class Loan:
     borrower: Borrower
     units: Ranges
     lent_at: float
+    dated: float  # the same moment by the wall clock, which runs on while the node is down
     due: float | None
     copy: bool
     doubted: Ranges = NONE  # overdue by the borrower's word

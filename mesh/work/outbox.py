@@ -2,7 +2,7 @@
 
 The executor and each grid on the way keep a batch until the origin's signed receipt comes back, and
 send it again on every new connection. Each origin has a window of its own, so one that is away
-holds up no other.
+holds up no other. A batch that the next node has no room for leaves the window, and is tried again.
 
 A batch goes the way that its job came. If that is down or forgotten, it goes toward the nearest of
 the origin's admitters that is linked here, or else up, if one of them is above. It never goes back
@@ -17,14 +17,13 @@ from functools import partial
 from protocol import limits
 from protocol.errors import Violation
 from protocol.identity import NodeId, short
-from protocol.messages import Ack, Results, Unsent
+from protocol.messages import Ack, Defer, Results, Unsent
 from protocol.ranges import Ranges
 from protocol.results import Batch
 
 from ..context import Context
 from ..placing.buffers import Buffers
 from ..rows import ParcelRow
-from ..settings import PARCEL_LIFE
 from .books import Books
 from .lenders import Lenders
 from .pool import Pool
@@ -33,6 +32,7 @@ _Key = tuple[NodeId, str]  # the executor, and its name for the batch
 _Way = tuple[NodeId, NodeId]  # the next hop, and the origin
 _ENVELOPE = 256  # about what a signature and field names add to a batch
 LONGEST_LAG = 10.0  # a slower receipt means that someone was away, and says nothing of the path
+SOONEST_RETRY, LATEST_RETRY = 10.0, 600.0  # of a deferred batch
 
 
 @dataclass(slots=True)
@@ -41,6 +41,7 @@ class _Lane:
 
     unsent: dict[_Key, None] = field(default_factory=dict)
     sent: dict[_Key, float] = field(default_factory=dict)  # and when
+    deferred: set[_Key] = field(default_factory=set)
     bytes_sent: int = 0
 
 
@@ -61,14 +62,13 @@ class Outbox:
         self._checkpoints: Counter[tuple[str, int]] = Counter()
 
     def has_room(self, via: NodeId, results: Results, solicited: bool) -> bool:
-        """Whether to take a borrower's batch. If not, it keeps the batch for a later connection."""
+        """Whether to take a borrower's batch. If not, it keeps the batch for a later try."""
         held = self.parcels.get((results.batch.signer, results.batch.record.id))
         if held is not None:
             return held.results.batch == results.batch
-        if self._stored[via] > limits.STORED_RESULTS:
-            raise Violation("too many of its results are waiting here for their origins")
         # Anyone can make up an origin, whose receipt would never come.
-        return solicited or self._stored[via] + _size(results) <= limits.STRAY_RESULTS
+        room = limits.STORED_RESULTS if solicited else limits.STRAY_RESULTS
+        return self._stored[via] + _size(results) <= room
 
     def holds_checkpoint(self, job: str, unit: int) -> bool:
         """Whether a periodic checkpoint of a unit that runs here has no receipt yet."""
@@ -84,7 +84,7 @@ class Outbox:
         self._senders[key] = tuple(dict.fromkeys([*senders, *filter(None, [parcel.via])]))
         self._stored[parcel.via] += _size(parcel.results)
         self._context.write(("parcel", "/".join(key)), parcel)
-        expiry = parcel.stored_at + PARCEL_LIFE
+        expiry = parcel.stored_at + limits.RESULT_LIFE
         self._context.agenda.set(("parcel", key), expiry, partial(self._remove, key))
         self._route(key)
         self._checkpoints.update(_checkpointed(parcel))
@@ -107,6 +107,16 @@ class Outbox:
         self._remove(key)
         if receipt.refusal is not None:
             context.warn(f"{short(origin)} refused results: {receipt.refusal}")
+
+    def on_defer(self, peer: NodeId, defer: Defer) -> None:
+        """The pause is as long as the batch is old, so each is about twice the last."""
+        key = defer.executor, defer.batch
+        way = self._ways.get(key)
+        if way and way[0] == peer and self._leave_window(lane := self._lanes[way], key):
+            lane.deferred.add(key)
+            age = self._context.now - self.parcels[key].stored_at
+            pause = min(max(age, SOONEST_RETRY), LATEST_RETRY)
+            self._context.after(pause, ("deferred", key), partial(self._try_again, key))
 
     def unsent(self, peer: NodeId) -> tuple[Unsent, ...]:
         """What is finished here, for a lender that would otherwise think it lost."""
@@ -186,10 +196,20 @@ class Outbox:
         if way := self._ways.pop(key, None):
             lane = self._lanes[way]
             lane.unsent.pop(key, None)
-            if lane.sent.pop(key, None) is not None:
-                lane.bytes_sent -= _size(self.parcels[key].results)
-            if not lane.sent and not lane.unsent:
+            lane.deferred.discard(key)
+            self._context.agenda.cancel(("deferred", key))
+            self._leave_window(lane, key)
+            if not (lane.sent or lane.unsent or lane.deferred):
                 del self._lanes[way]
+
+    def _leave_window(self, lane: _Lane, key: _Key) -> bool:
+        if was_sent := lane.sent.pop(key, None) is not None:
+            lane.bytes_sent -= _size(self.parcels[key].results)
+        return was_sent
+
+    def _try_again(self, key: _Key) -> None:
+        self._unroute(key)
+        self._route(key)
 
     def _remove(self, key: _Key) -> None:
         self._unroute(key)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from mesh.effects import Accepted, Action, Chronicle, Effects, Opened, Reopened, Send, Tallied
 from mesh.events import Event, Received
 from mesh.rows import BallotRow, DebtRow, LedgerRow, LoanRow, ParcelRow, RowKey, Tally
-from mesh.settings import PARCEL_LIFE
+from protocol import limits
 from protocol.fields import JobId
 from protocol.identity import NodeId
 from protocol.messages import Ack, Results
@@ -164,7 +164,7 @@ class Units(Invariant):
                 raise Breach(body, what, batch.job, result.unit)
 
     def _check_discarded(self, body: Body, batch: Batch, since: float) -> None:
-        in_time = body.clock.now - since < 0.99 * PARCEL_LIFE
+        in_time = body.clock.now - since < 0.99 * limits.RESULT_LIFE
         acknowledged = (body.id, batch.id) in self._acknowledged
         if in_time and not acknowledged and not self.estranged(body, batch.origin):
             what = "it discarded a result that the origin had not acknowledged"

@@ -123,6 +123,26 @@ def test_orphans_are_adopted_deliver_their_results_and_go_home(federation, campu
     assert campus.university.explore()["c1"].parent == campus.chemistry.id
 
 
+def test_what_an_orphan_ran_is_in_its_foster_parents_usage(federation, campus):
+    campus.university.submit(5)
+    federation.advance(100)
+    campus.chemistry.crash()
+    campus.c1.finish(seconds=100)
+    federation.advance(10)
+    assert {used.borrower for used in campus.university.usage} == {campus.c1.id}
+    assert sum(used.seconds for used in campus.university.usage) == 300
+
+
+def test_an_orphan_that_has_gone_home_is_counted_once(federation, campus):
+    job = campus.university.submit(1000)
+    before = campus.university.why(job)
+    campus.chemistry.crash()
+    federation.advance(10)
+    campus.chemistry.start()
+    federation.advance(11)
+    assert campus.university.why(job) == before
+
+
 def test_a_parent_that_only_restarts_keeps_its_children(federation, campus):
     campus.chemistry.crash()
     federation.advance(3)

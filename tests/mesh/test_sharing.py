@@ -225,6 +225,17 @@ def test_usage_is_no_more_than_the_time_that_a_unit_was_out(federation):
     assert (lender, borrower, project, seconds) == (campus.a.id, campus.pc.id, "x", 50)
 
 
+def test_usage_counts_the_time_for_which_its_lender_was_down(federation):
+    campus = Campus(federation)
+    campus.a.submit(1)
+    campus.top.crash()
+    campus.top.skew += 50  # its own clock carries on from its last commit
+    campus.top.start()
+    federation.advance(11)
+    campus.pc.finish(seconds=60)
+    assert [used.seconds for used in campus.top.usage] == [60]
+
+
 def booking(name, slots, start, end, node):
     return ev.Reserve(ReservationRow(name, slots, EPOCH + start, EPOCH + end, node.id))
 

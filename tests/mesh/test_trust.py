@@ -106,7 +106,7 @@ def test_a_stranger_is_told_nothing_but_goodbye(federation, chain):
 def test_results_for_a_made_up_origin_are_few_and_do_not_cut_a_grid_off(federation, chain):
     university, department, machine = chain
     results = tuple(Result(unit, 1.0) for unit in range(1, 20_000, 2))
-    for number in range(12):
+    for number in range(40):
         batch = Batch(f"f-{number}", f"{number:032x}", "0" * 64, 1, 1.0, results)
         machine.say(department, m.Results(machine.identity.sign(batch), (), (university.id,)))
     assert sum(map(len, department.disk.values())) < 1.1 * limits.STRAY_RESULTS
