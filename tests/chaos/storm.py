@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 
 import lendgrid
-from tests.chaos import PATIENCE, checks, faults
+from tests.chaos import PATIENCE, checks, faults, jobs
 from tests.chaos.site import Machine, Site
 from tests.chaos.users import User
 
@@ -18,6 +18,7 @@ GAP = 3.0  # the longest between two faults
 BRIEF = (0.2, 5.0)
 LONG = (21.0, 30.0)  # past the silence after which a link is given up
 LONG_EVERY = 11  # faults
+THOROUGH = 200  # faults, by when every kind of job and of effect must have been seen
 EFFECTS = {
     "starts": " is up: ",
     "links to a parent": "linked to its parent",
@@ -68,6 +69,7 @@ class Storm:
         self._say("checking the answers")
         for user, submission in self._submissions():
             self.complaints += checks.answers(user.client, submission)
+        self.complaints += self._untried(total)
         self._say("waiting for the nodes to tidy up")
         self._wait(lambda: not any(self._leftovers(idle)), 10 if self.complaints else PATIENCE)
         self.complaints += self._leftovers(idle)
@@ -86,9 +88,23 @@ class Storm:
         yield f"\n{self._dealt.total()} faults, of which {self._overlapping} began during another."
         yield f"{len(orders)} jobs of {sum(order.units for order in orders)} units."
         yield f"{attempts} attempts, of which {attempts - needed} were repeats."
-        logs = "".join(machine.log.read_text() for machine in self.site.machines.values())
-        effects = (f"{logs.count(words)} {what}" for what, words in EFFECTS.items())
+        effects = (f"{count} {what}" for what, count in self._effects().items())
         yield f"The nodes logged {', '.join(effects)}."
+
+    def _effects(self):
+        logs = "".join(machine.log.read_text() for machine in self.site.machines.values())
+        return {what: logs.count(words) for what, words in EFFECTS.items()}
+
+    def _untried(self, total):
+        """A run in which work was refused, or faults did no harm, would prove nothing."""
+        for user in self._users:
+            if not any(each.id for each in user.submissions):
+                yield f"No job of {user.name} was accepted."
+        if total >= THOROUGH:
+            taken = {each.order.name.split("-")[1] for _, each in self._submissions()}
+            kinds = (kind.__name__ for kind in jobs.KINDS)
+            yield from (f"No {kind} job was accepted." for kind in kinds if kind not in taken)
+            yield from (f"No node logged {what}." for what, n in self._effects().items() if not n)
 
     def _deal(self, number, kind, random):
         length = random.uniform(*(BRIEF if number % LONG_EVERY else LONG))

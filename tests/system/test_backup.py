@@ -105,6 +105,20 @@ def test_a_job_that_is_forgotten_during_the_backup_is_whole_in_it(lone, tmp_path
     assert [blob.read_text() for blob in tmp_path.glob(f"copy/blobs/out-{job}/*")] == [LINES]
 
 
+def test_blobs_stand_still_while_a_backup_lists_them(lone, tmp_path, monkeypatch):
+    link_blobs, tried = backup._link_blobs, []
+
+    def as_the_node_would(blobs, links):
+        with pytest.raises(BlockingIOError), standstill(blobs, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            pass
+        tried.append(blobs)
+        link_blobs(blobs, links)
+
+    monkeypatch.setattr(backup, "_link_blobs", as_the_node_would)
+    back_up(lone.folder, tmp_path / "copy")
+    assert tried == [lone.folder / "blobs"]
+
+
 async def test_no_blob_is_deleted_during_a_standstill(tmp_path):
     store = BlobStore(tmp_path)
     for shelf in ("dropped", "swept"):
