@@ -75,6 +75,9 @@ COLUMNS = 1024  # in one source
 SOURCES = 64  # in one job
 VALUE = 100 * KIB  # one value or argument; Linux refuses an argument over 128 KiB
 COMMAND = 2 * MIB  # of values in one unit's command, which is all that Linux gives it
+PLACEHOLDER = 256  # between its braces, so that a search for one is quick
+SHELL_NESTING = 64  # of here-documents in a shell line
+UPLOAD_TIME = 6 * 3600.0  # for all of a job to arrive
 MANIFEST = 1 * MIB  # command, environment and the digests of the value pages
 PAGE = 64 * MIB  # one page of values, or a list of inputs, which a node reads whole
 INLINE_INPUTS = 24 * KIB  # of a job's inputs travel in its manifest, saving syncs and a round trip
@@ -107,9 +110,11 @@ RELEASE = 64 * KIB  # a release's signed record; it travels in every manifest th
 VERSION = 32  # characters, so that what follows NAME@ is plainly a version or a publisher's id
 BUILDS = 32  # of one release
 SHARES = 10_000  # entries in one grid's tree of shares
+COMPENSATION = 1000  # times its share, that an underserved account may get
 ACCOUNTS = 100_000  # whose fading usage one grid keeps
 FINDINGS = 1000  # different ones in the answer to `why`
 RESERVATIONS = 1000  # that one grid holds
+RESERVED_SLOTS = 10**9  # in one of them; only to keep the numbers sane
 
 # A running unit
 PROCESSES = 4096  # and threads; far more than real work needs, far fewer than a machine has
@@ -152,6 +157,7 @@ BOINC_UPLOAD_HEAD = 8 * KIB  # of tags before an upload's content
 BOINC_INDEX = OUTPUT_FILES * 8 * PATH  # the list of an upload's files, with their paths escaped
 BOINC_TAGS = 20_000  # in one request, so that reading a stranger's takes milliseconds
 BOINC_HOSTS = 1000  # of one node; each that is present has a mesh and a database
+BOINC_ACCOUNT = 32  # characters in an account's name
 BOINC_SLOTS = 128  # that one client is taken to have, whatever it says
 BOINC_CONNECTIONS = 1024  # to the project's port
 BOINC_ADDRESS_CONNECTIONS = 256  # from one address, which may be a whole room's router
@@ -159,6 +165,7 @@ BOINC_SILENCE = 30.0  # after which a request or an answer that has stalled is d
 
 # Bridges to clusters
 BRIDGE_EXPRESSION = EXPRESSION - 200  # characters; the bridge adds clauses of its own
+BRIDGE_NAME = 40  # characters; it becomes a part of its nodes' names
 BUNDLE_RECORD = 4 * OUTPUT_FILES * PATH  # one unit's outcome, as a batch job brings it back
 
 # Job files and reports of other tools

@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from protocol import shell
+from protocol import limits, shell
 
 Values = Sequence[bytes]
 
-_BRACES = re.compile(rb"(?<!\\)(\\*)(\{[^{}]{0,256}\})")
+_BRACES = re.compile(rb"(?<!\\)(\\*)(\{[^{}]{0,%d}\})" % limits.PLACEHOLDER)
 _POSITIONAL = re.compile(rb"([1-9][0-9]{0,5})?(/?\.?)")
 _WHOLE_NUMBER = re.compile(rb"-?[0-9]+")
 _PLAIN = re.compile(rb"[\w./][\w./+-]*")  # means the same to a shell wherever it stands

@@ -11,6 +11,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from protocol import limits
+
 NUMBER = b"_NUMBER"  # ends the name of the second variable
 
 _GAP = b"\0"  # no script holds one
@@ -38,7 +40,6 @@ _CLOSERS = {
     _GROUP: b")",
     _SUM: b")",
 }
-_NESTING = 64  # of here-documents, past which the rest are read as commands
 
 
 def quote(word: bytes) -> bytes:
@@ -70,7 +71,7 @@ class _Weaver:
         while match := _TOKEN.match(text, at):
             token, context = match[0], stack[-1]
             literal = context in (b"'", b"#")
-            opens_document = match["here"] and context in _COMMANDS and depth < _NESTING
+            opens_document = match["here"] and context in _COMMANDS and depth < limits.SHELL_NESTING
             if literal or (match["here"] and not opens_document):
                 token = token[:1]
             at += len(token)
@@ -89,7 +90,7 @@ class _Weaver:
 
     def _reference(self, stack: list[bytes]) -> bytes:
         name = next(self._variables)
-        for context in reversed(stack[-_NESTING:]):
+        for context in reversed(stack[-limits.SHELL_NESTING :]):
             if context == _SUM:
                 return b"${%s%s?is not a whole number}" % (name, NUMBER)
             if context in (b"$(", b"`"):

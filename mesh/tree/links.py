@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import Enum
 
+from protocol import limits
 from protocol.identity import NodeId
 from protocol.messages import Goodbye
 
@@ -45,7 +46,7 @@ class Links:
             self._on_down(peer, kind, cause)
 
     def hang_up(self, peer: NodeId, reason: str, final: bool = False) -> None:
-        self._context.send(peer, Goodbye(reason[:500], final))
+        self._context.send(peer, Goodbye(reason[: limits.TEXT], final))
         self.close(peer, reason)
 
     def close(self, peer: NodeId, cause: str) -> None:

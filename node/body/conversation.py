@@ -98,6 +98,8 @@ class Conversation:
         # Strangers are many, and must not be able to wash the log away.
         level = logging.WARNING if self._connection.admitted else logging.DEBUG
         log.log(level, "dropped %s: %s", short(self._connection.peer), violation)
-        self._channel.post(write_message(Goodbye(f"protocol violation: {violation}"[:500])))
+        self._channel.post(
+            write_message(Goodbye(f"protocol violation: {violation}"[: limits.TEXT]))
+        )
         self._channel.finish()
         self._ended(str(violation))

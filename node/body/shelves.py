@@ -36,6 +36,7 @@ from node.body.questions import Questions
 from node.jobs.sealing import open_envelope
 from node.jobs.tasks import Workbook
 from node.p2p import Connection, LinkError, Stream
+from protocol import limits
 from protocol.blobs import Blob
 from protocol.errors import Violation
 from protocol.identity import NodeId, Signed
@@ -48,7 +49,6 @@ log = logging.getLogger(__name__)
 
 GRACE = 60.0  # for a transfer of outputs that broke off to be taken up again
 SHORT_GRACE = 5.0  # for the mesh to hear of a blob that has just arrived
-DRAFT_LIFE = 6 * 3600.0  # for the rest of a job to be uploaded
 
 
 def inputs_of(job: str) -> str:
@@ -220,7 +220,7 @@ class Shelves:
                 self._litter.pop(name, None)
         self._clear_marks(discarded - self._drafts.keys())
         for job, opened in list(self._drafts.items()):
-            if opened < time.monotonic() - DRAFT_LIFE:
+            if opened < time.monotonic() - limits.UPLOAD_TIME:
                 del self._drafts[job]
                 self._driver.draft(job)  # again, in case the first mark was in a commit that failed
         await self._trim(cache_size)

@@ -111,7 +111,8 @@ def read_bridges(value: object) -> dict[str, Bridge]:
         with at(name):
             if not isinstance(table, dict):
                 raise ValueError("each bridge is a table with a name, such as [bridges.cluster]")
-            if not re.fullmatch(r"\w[\w-]{0,39}", name, re.ASCII):
-                raise ValueError("a bridge's name is up to 40 letters, digits, - and _")
+            if not re.fullmatch(r"\w[\w-]*", name, re.ASCII) or len(name) > limits.BRIDGE_NAME:
+                most = limits.BRIDGE_NAME
+                raise ValueError(f"a bridge's name is up to {most} letters, digits, - and _")
             bridges[name] = read_record(Bridge, table)
     return bridges

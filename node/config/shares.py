@@ -86,7 +86,7 @@ _SHARE: dict[str, Reader] = {
 }
 _SHARING: dict[str, Reader] = {
     "half_life": values.period,
-    "compensation": _as(Annotated[float, Meta(ge=1, le=1000)]),
+    "compensation": _as(Annotated[float, Meta(ge=1, le=limits.COMPENSATION)]),
     "own_first": _as(bool),
     "max_priority": _PRIORITY,
     "tree": _siblings,

@@ -12,6 +12,7 @@ from lendgrid.cli.options import (
     json_option,
 )
 from lendgrid.cli.terminal import print_json, print_table, say
+from protocol import limits
 
 _SIDES = ("lent", "borrowed", "own")
 _FRACTIONS = ("entitlement", "usage", "target")
@@ -26,7 +27,7 @@ _FRACTIONS = ("entitlement", "usage", "target")
 )
 @click.option(
     "--days",
-    type=click.IntRange(1, 100_000),
+    type=click.IntRange(1, limits.USAGE_DAYS),
     default=30,
     show_default=True,
     metavar="N",

@@ -8,6 +8,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from node.cabinet import Cabinet, sync
+from protocol import limits
 from protocol.codec import Record
 from protocol.errors import Refused
 from protocol.tickets import SECRET_SIZE
@@ -28,8 +29,9 @@ class Accounts:
 
     def issue(self, name: str, most_hosts: int) -> str:
         """The new key."""
-        if not re.fullmatch(r"\w[\w.@-]{0,31}", name):
-            raise Refused("An account's name is one word of up to 32 letters, digits and -_.@")
+        if not re.fullmatch(r"\w[\w.@-]*", name) or len(name) > limits.BOINC_ACCOUNT:
+            most = limits.BOINC_ACCOUNT
+            raise Refused(f"An account's name is one word of up to {most} letters, digits and -_.@")
         if self._named(name):
             raise Refused(f"There is an account named {name} already. Choose another name.")
         key = secrets.token_hex(16)
