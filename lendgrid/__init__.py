@@ -8,7 +8,22 @@ from typing import TYPE_CHECKING
 
 from lendgrid.client import Client
 from lendgrid.errors import Error, NotRunning
-from lendgrid.records import Expulsion, Grants, Invitation, Job, Node, Result, Status, Ticket, Unit
+from lendgrid.records import (
+    Content,
+    Expulsion,
+    Grants,
+    Invitation,
+    Job,
+    Node,
+    Reason,
+    Result,
+    Role,
+    State,
+    Status,
+    Ticket,
+    Unit,
+    UnitInFull,
+)
 from lendgrid.submission import Table, Terms
 
 if TYPE_CHECKING:
@@ -16,6 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client",
+    "Content",
     "Error",
     "Executor",
     "Expulsion",
@@ -24,13 +40,17 @@ __all__ = [
     "Job",
     "Node",
     "NotRunning",
+    "Reason",
     "RemoteError",
     "Result",
+    "Role",
+    "State",
     "Status",
     "Table",
     "Terms",
     "Ticket",
     "Unit",
+    "UnitInFull",
     "UnsafeResult",
 ]
 

@@ -35,7 +35,7 @@ from lendgrid.records import (
 from lendgrid.submission import Files, Source, Terms, Text
 
 _SOCKET = "api.sock"
-_PAGE = 1000  # results in one request
+_PAGE = 1000  # jobs or results in one request
 _LONGEST_WAIT = 60.0  # in one request
 
 
@@ -56,6 +56,8 @@ class Client:
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, at: str | None = None) -> None:
+        if isinstance(folder, int):  # as other executors take a number of workers
+            raise TypeError(f"the first argument is a node's folder, not {folder}")
         self.at = at
         self.folder = Path(folder or default_folder()).expanduser().absolute()
 
@@ -131,7 +133,14 @@ class Client:
 
     def jobs(self, state: State | None = None, limit: int | None = None) -> list[Job]:
         """Oldest first. With `limit`, only the latest."""
-        return list(self.ask("GET", "/jobs" + _query(state=state, limit=limit)))
+        found: list[Job] = []
+        while wanted := _PAGE if limit is None else min(_PAGE, limit - len(found)):
+            before = found[0]["id"] if found else None
+            page = self.ask("GET", "/jobs" + _query(state=state, limit=wanted, before=before))
+            found[:0] = page
+            if len(page) < wanted:
+                break
+        return found
 
     def job(self, job: str) -> Job:
         return self.wait(job, 0)

@@ -200,7 +200,7 @@ class _Run(TypedDict):
     exit_code: int | None
     node: str
     seconds: float
-    arrived: float | None
+    arrived: float
     error: str | None
     cut: bool
     stdout: Content

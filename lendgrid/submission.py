@@ -7,18 +7,24 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 from lendgrid.errors import Error
 from lendgrid.records import PlainTerms
 
 Text = str | bytes
+Value = Text | float | os.PathLike[str]
 Files = Mapping[str, str | os.PathLike[str] | bytes]
 """For each path in a unit's folder, the local file that it is to hold, or the bytes."""
 
 PIECE = 1 << 20
 _BATCH = 100  # values on a line, which then stays within the node's limit however long they are
 _LISTS = ("command", "requirements", "outputs", "require", "compare", "after", "inputs_from")
+_AMOUNTS = {
+    **dict.fromkeys(["memory", "disk"], "bytes"),
+    **dict.fromkeys(["timeout", "deadline", "checkpoint_every"], "seconds"),
+}
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,10 @@ class Table:
     """A source with a unit for each row, whose values a command names as `{column}`."""
 
     columns: Sequence[Text]
-    rows: Iterable[Sequence[Text]]
+    rows: Iterable[Sequence[Value]]
 
 
-Source = range | Table | Iterable[Text]
+Source = range | Table | Iterable[Value]
 
 
 class Terms(PlainTerms, total=False):
@@ -47,20 +53,25 @@ class Terms(PlainTerms, total=False):
     inputs_from: Iterable[str]  # like `after`, and their outputs arrive in the folder `from`
 
 
-def as_text(value: Text) -> str:
+def as_text(value: Value) -> str:
+    if isinstance(value, Real | float):  # NumPy's numbers too
+        return str(value)
     return os.fsencode(value).decode(errors="surrogateescape")
 
 
 def order(command: Sequence[Text], terms: Terms) -> dict[str, Any]:
     """The first line of a submission, but for its sources."""
     if unknown := terms.keys() - Terms.__optional_keys__:
-        raise TypeError(f"a job has no term {min(unknown)!r}")
+        terms_known = ", ".join(sorted(Terms.__optional_keys__))
+        raise TypeError(f"a job has no term {min(unknown)!r}, only {terms_known}")
     given: dict[str, Any] = {term: value for term, value in terms.items() if value is not None}
     given["command"] = command
     for term, value in given.items():
         if term in _LISTS:
             given[term] = list(map(as_text, [value] if isinstance(value, Text) else value))
         elif isinstance(value, Text):
+            if term in _AMOUNTS:
+                raise TypeError(f"{term} is a number of {_AMOUNTS[term]}, not {value!r}")
             given[term] = as_text(value)
     if env := terms.get("env"):
         given["env"] = {as_text(name): as_text(value) for name, value in env.items()}
@@ -93,6 +104,8 @@ def _pieces(
     uploads: dict[str | bytes, tuple[int, bool]] = {}
 
     def send(kind: str, files: Files) -> Iterator[bytes]:
+        if not isinstance(files, Mapping):
+            raise TypeError("inputs map a path in the unit's folder to a local file, or to bytes")
         entries = []
         for name, file in files.items():
             key = blake2b(file).digest() if isinstance(file, bytes) else os.fspath(file)

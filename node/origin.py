@@ -208,9 +208,8 @@ class Origin:
         """Seconds for each of the latest results, since the first of them began to be computed."""
         last = await self._history.last_serial(job)
         for first in await self._history.arrivals(job, last - max(RECENT, last // 4), limit=1):
-            if first.arrived is not None:
-                elapsed = max(0, time.time() - first.arrived) + first.result.seconds
-                return elapsed / max(1, last - first.serial + 1)
+            elapsed = max(0, time.time() - first.arrived) + first.result.seconds
+            return elapsed / max(1, last - first.serial + 1)
         return None
 
 

@@ -42,8 +42,9 @@ class Inputs:
                 for place, file in self._walk(_place_of(Path(path)), Path(path), ()):
                     self._add(str(place), file)
             except OSError as error:
+                remedy = "It takes no pattern: name a folder" if "*" in path else "Check its path"
                 raise Error(
-                    f"The input {error.filename} cannot be read: {error.strerror}. Check its path."
+                    f"The input {error.filename} cannot be read: {error.strerror}. {remedy}."
                 ) from error
 
     def _walk(

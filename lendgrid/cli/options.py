@@ -1,20 +1,34 @@
 """Options that several commands take."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
-from lendgrid import Client
+from lendgrid import Client, Error
+from protocol import limits
 from protocol.quantities import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+_OFFERED_JOBS = 100  # the latest
+_PLAIN = re.compile(r"\w[\w.-]*")  # a shell puts what Tab offers on the line unquoted
+
 
 def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem"]:
     """Has Tab offer files for a value that is often a path, but need not be one."""
     return click.Path().shell_complete(ctx, param, typed)
+
+
+def _complete_job(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    words = ["last"]
+    with suppress(Error):
+        for job in Client(ctx.meta.get("lendgrid.dir")).jobs(limit=_OFFERED_JOBS):
+            words += filter(_PLAIN.fullmatch, [job["id"][:8], job["name"] or ""])
+    return [word for word in dict.fromkeys(words) if word.startswith(typed)]
 
 
 def _keep(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -46,13 +60,19 @@ join_file_option = click.option(
     metavar="FILE",
     help="Read the ticket from a file, out of sight of ps; - is standard input.",
 )
-job_argument = click.argument("name", metavar="JOB")
+job_argument = click.argument("name", metavar="JOB", shell_complete=_complete_job)
 
 
 def client() -> Client:
     """For the node that the running command acts on."""
     kept = click.get_current_context().meta
     return Client(kept.get("lendgrid.dir"), kept.get("lendgrid.at"))
+
+
+def short_name(text: str) -> str:
+    if not 0 < len(text) <= limits.NAME:
+        raise ValueError(f"it must have 1 to {limits.NAME} characters")
+    return text
 
 
 def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:

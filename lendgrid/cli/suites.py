@@ -17,7 +17,7 @@ import click
 
 from lendgrid import Client, Error, Job, Terms
 from lendgrid.census import Census
-from lendgrid.cli.options import client, duration, folder_option, size
+from lendgrid.cli.options import client, complete_path, duration, folder_option, size
 from lendgrid.cli.progress import hindrance
 from lendgrid.cli.submit.options import OPTIONS
 from lendgrid.cli.submit.sources import read_lines
@@ -53,7 +53,12 @@ _LINE = 30.0  # between lines of progress in a log
     context_settings={"allow_interspersed_args": False},
 )
 @folder_option
-@click.option("--commands", metavar="FILE", help="A shell line for each test; - is standard input.")
+@click.option(
+    "--commands",
+    metavar="FILE",
+    shell_complete=complete_path,
+    help="A shell line for each test; - is standard input.",
+)
 @click.option("--each", multiple=True, metavar="EXPR", help="Run it all on such machines.")
 @click.option("--junit", type=_FILE, help="Write JUnit XML here.")
 @click.option("--html", type=_FILE, help="Write the report here, not in the node's folder.")

@@ -137,7 +137,8 @@ class Dispatcher:
         with suppress(Error, OSError):
             if self._client.job(job)["state"] == "waiting":
                 self._warned = True
-                log.warning("Calls are waiting for a machine: see `lendgrid why %s`.", job[:8])
+                causes = " ".join(reason["text"] for reason in self._client.why(job))
+                log.warning("Calls are waiting: see `lendgrid why %s`. %s", job[:8], causes)
 
     def _unwanted(self) -> list[str]:
         jobs = [

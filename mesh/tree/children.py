@@ -24,7 +24,7 @@ from .trust import ancestry, grant_expiry, sponsors
 
 # An expired ticket is kept this long, so that its holder is told why it fails.
 TICKET_MEMORY = 30 * DAY
-REVOKED = "This node, or one through which it came, has been revoked."
+REVOKED = "This node, or one through which it came, has been revoked. Join from a new folder."
 
 
 class Children:

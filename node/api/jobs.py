@@ -94,7 +94,7 @@ async def drain(body: AsyncIterator[bytes]) -> None:
 
 
 class JobWindow(Struct):
-    limit: Limit | None = None
+    limit: Limit = limits.LISTING
     before: JobId | None = None
     state: State | None = None
     user: NodeId | None = None
@@ -102,9 +102,9 @@ class JobWindow(Struct):
 
 @route("GET", "/jobs")
 async def jobs(node: Node, _: Request, query: JobWindow) -> list[shapes.Job]:
-    """List the jobs that were submitted here, oldest first.
+    """List the latest jobs that were submitted here, oldest first.
 
-    With `limit`, only the latest. To page back, give the first one's id as `before`.
+    To page back, give the first one's id as `before`.
     """
     views = await node.origin.jobs(query.limit, query.before, query.state, query.user)
     return [shapes.job(view) for view in views]

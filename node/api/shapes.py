@@ -134,7 +134,7 @@ class Attempt(Struct):
     exit_code: int | None
     node: str
     seconds: float
-    arrived: float | None
+    arrived: float
     error: str | None
     cut: bool
     stdout: Content

@@ -137,6 +137,6 @@ def find_target(name: str) -> type[Target]:
     try:
         kind: type[Target] = installed[name].load()
     except ImportError as error:
-        remedy = "; install lendgrid[clusters]" if error.name == "psij" else ""
+        remedy = "; install lendgrid as '.[clusters]'" if error.name == "psij" else ""
         raise TargetError(f"the target {name} cannot be loaded: {error}{remedy}") from error
     return kind

@@ -26,6 +26,8 @@ def read_policy(value: object) -> WrittenPolicy:
     if isinstance(value, str):
         raise ValueError(f'it is a table: write [policy], and under that preset = "{value}"')
     table = msgspec.convert(value, dict[str, Any])
+    if isinstance(table.get("shifts"), dict):
+        raise WrongKey("shifts", "write [[policy.shifts]], with two brackets")
     given = read_table(table, _RULES | {"shifts": partial(msgspec.convert, type=list[object])})
     tables = given.pop("shifts", [])
     usual = _amended(Rules(), given)

@@ -48,6 +48,8 @@ _SENTENCES = {
 def reasons(mesh: Mesh, page: Page, findings: Sequence[Finding]) -> list[Reason]:
     if page.held:
         return [_dependency(mesh, page)]
+    if not findings:
+        return [_out_of_reach(mesh)]
     found = list(_in_the_federation(findings))
     if unheard := mesh.work.unheard(page.job):
         # A machine that is free and has been heard is no help.
@@ -74,9 +76,14 @@ def _voices(mesh: Mesh, page: Page, unheard: int) -> Reason:
     return Reason("voices", f"{text}{_counted(unheard, 'unit')}. {remedy}", unheard)
 
 
+def _out_of_reach(mesh: Mesh) -> Reason:
+    text = "No machine within its reach has a slot."
+    if mesh.parent.row and not mesh.parent.as_member:
+        text += " This node is a volunteer, so its jobs do not go up."
+    return Reason("absent", text, 0)
+
+
 def _in_the_federation(findings: Sequence[Finding]) -> Iterator[Reason]:
-    if not findings:
-        yield Reason("absent", "No machine within its reach has a slot.", 0)
     for found, (kind, noun, sentence) in _SENTENCES.items():
         for each in sorted(findings, key=lambda finding: -finding.count):
             if each.kind == found:

@@ -58,7 +58,8 @@ def examine_stopped(folder: Folder) -> Iterator[Finding]:
     yield Finding("node", False, "It is not running. Start it with `lendgrid up --detach`.")
     try:
         config = load_config(folder)
-        yield Finding("config", True, f"{folder.config} is in order.")
+        state = "is in order" if folder.config.exists() else "is absent, so the defaults hold"
+        yield Finding("config", True, f"{folder.config} {state}.")
     except Refused as refusal:
         config = Config()
         yield Finding("config", False, str(refusal))

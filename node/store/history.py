@@ -38,7 +38,7 @@ class JobRecord(Struct, frozen=True):
 class Attempt(Struct, frozen=True):
     result: Result
     node: str
-    arrived: float | None  # unknown if a release that did not keep it took the result
+    arrived: float
 
 
 class Outcome(Attempt, frozen=True):

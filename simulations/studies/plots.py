@@ -22,7 +22,7 @@ try:
     from matplotlib.ticker import PercentFormatter
 except ImportError:
     raise Refused(
-        "Plots need matplotlib, which is not installed. Add it with: pip install 'lendgrid[plots]'"
+        "Plots need matplotlib. Install lendgrid again from its folder, as '.[plots]'."
     ) from None
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart

@@ -56,3 +56,16 @@ def test_every_command_that_help_shows_is_offered_without_being_imported():
     shown = [n for n in main.list_commands(context) if not main.get_command(context, n).hidden]
     assert done.stdout.split() == [f"plain,{name}" for name in shown]
     assert not {"simulations", "node", "trio"} & set(done.stderr.split())
+
+
+def test_tab_offers_jobs(grid):
+    def offered(typed):
+        tab = ShellComplete(main, {}, "lendgrid", "_LENDGRID_COMPLETE")
+        return [each.value for each in tab.get_completions(["wait", "--dir", folder], typed)]
+
+    folder = str(grid.root / "lone")
+    assert offered("") == ["last"]
+    node = grid.up("lone", slots=0).client
+    jobs = [node.submit(["true"], name=name)[:8] for name in ("long-run", "not $(plain)")]
+    assert offered("") == ["last", jobs[0], "long-run", jobs[1]]
+    assert offered("lo") == ["long-run"]

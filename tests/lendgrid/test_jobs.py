@@ -6,6 +6,7 @@ import os
 import pty
 import signal
 from contextlib import suppress
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -148,3 +149,26 @@ def test_a_job_that_needs_more_memory_than_a_lone_node_has_says_so(lone):
     job = lone.run("submit", "--memory", "900T", "--", "true").stdout.strip()
     for shown in (lone.run("job", job), lone.run("wait", job, "--timeout=0", check=False)):
         assert "No match on --memory" in shown.stderr
+
+
+def test_an_output_that_matches_nothing_is_noted(lone, tmp_path):
+    line = ("--shell", "--wait", "--", "mkdir data; touch data/a.gz")
+    assert "'*.gz' matched no file" in lone.run("submit", "--output", "*.gz", *line).stderr
+    assert "but ** does" in lone.run("fetch", "last", tmp_path / "out").stderr
+    assert "matched no" not in lone.run("submit", "--output", "**/*.gz", *line).stderr
+
+
+def test_values_from_python_may_be_numbers_and_paths(lone):
+    lone.client.wait(lone.client.submit(["echo", "{}"], [1, 2.5, Path("a/b")]))
+    assert lone.run("cat", "last").stdout == "1\n2.5\na/b\n"
+    with pytest.raises(TypeError, match="memory is a number of bytes, not '2G'"):
+        lone.client.submit(["true"], memory="2G")
+    with pytest.raises(TypeError, match="inputs map a path"):
+        lone.client.submit(["true"], inputs=["a.py"])
+
+
+def test_a_long_list_of_jobs_comes_in_pages(lone, monkeypatch):
+    monkeypatch.setattr("lendgrid.client._PAGE", 2)
+    jobs = [lone.client.submit(["true"]) for _ in range(5)]
+    assert [job["id"] for job in lone.client.jobs()][-5:] == jobs
+    assert [job["id"] for job in lone.client.jobs(limit=3)] == jobs[2:]

@@ -128,3 +128,47 @@ def test_a_module_is_sent_from_anywhere_and_need_not_be_executable(tmp_path):
 def test_a_loop_of_links_is_refused():
     Path("a/loop").symlink_to(".")
     assert "links to a folder that holds it" in dry_run("--input", "a", "p").stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "note"),
+    [
+        (["--", "python3", "a/x"], "a/x is a file here"),
+        (["--input", "a", "--", "wc", "{}", ":::", "b/x"], "b/x is a file here"),
+        (["--shell", "--", "wc <'a/x' | cat"], "a/x is a file here"),
+        (["--", "echo hi | wc"], "give --shell"),
+        (["--", "{here}/a/x"], "write ./a/x"),
+        (["--input", "{}", "--", "wc", "{}", ":::", "b/x"], ""),
+        (["--output", "a/*", "--", "model", "--to=a/x"], ""),
+        (["--", "/bin/ls", "a", "no such file"], ""),
+    ],
+)
+def test_what_would_not_work_in_a_units_folder_is_noted(args, note):
+    done = dry_run(*(arg.replace("{here}", os.getcwd()) for arg in args))  # noqa: PTH109
+    assert done.exit_code == 0
+    assert note in done.stderr and bool(note) == bool(done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("args", "remedy"),
+    [
+        ("--input a/x b/x -- ls", "--input takes one path, but b/x follows a/x"),
+        ("--output a/x b/x --wait -- ls", "Put a pattern for --output in quotes"),
+        ("--input a/* -- ls", "It takes no pattern"),
+        ("-- echo {} ::: a b :::+ c d", "--table"),
+        ("-- echo {} :::: a/x", "--each-line"),
+        ("--array 001-003 -- echo {}", "leading zeros"),
+        ("-- ./windows", "Windows line ends"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_refused_with_a_remedy(args, remedy):
+    Path("windows").write_bytes(b"#!/bin/sh\r\necho\r\n")
+    Path("windows").chmod(0o755)
+    done = dry_run(*args.split())
+    assert (done.exit_code != 0, done.stdout) == (True, "")
+    assert remedy in done.stderr
+
+
+def test_a_command_may_have_two_dashes_of_its_own():
+    assert dry_run("--input", "a", "--", "ls", "--", "a").stdout == "ls -- a\n"
+    assert dry_run("ls", "--", "a").stdout == "ls -- a\n"

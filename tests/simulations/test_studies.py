@@ -103,7 +103,7 @@ def test_a_report_without_matplotlib_is_refused_before_any_run(command, monkeypa
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     monkeypatch.delitem(sys.modules, "simulations.studies.plots", raising=False)
     monkeypatch.delattr("simulations.studies.plots", raising=False)
-    with pytest.raises(Refused, match=r"lendgrid\[plots\]"):
+    with pytest.raises(Refused, match=r"\[plots\]"):
         command("compare", "--html", "r.html")
 
 

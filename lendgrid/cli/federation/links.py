@@ -130,6 +130,8 @@ def given_ticket(typed: str | None, file: TextIO | None) -> str | None:
     inherited = os.environ.pop("LENDGRID_TICKET", "") or None
     if typed is not None and file:
         raise click.UsageError("Give a ticket or --join-file, not both.")
+    if typed and os.path.isfile(typed):  # noqa: PTH113
+        raise click.UsageError(f"{typed} is a file. To read a ticket from it, give --join-file.")
     return file.read(2 * limits.TICKET) if file else inherited if typed is None else typed
 
 

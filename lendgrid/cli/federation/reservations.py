@@ -13,6 +13,7 @@ from lendgrid.cli.options import (
     duration,
     folder_option,
     json_option,
+    short_name,
 )
 from lendgrid.cli.terminal import count, moment, print_json, print_table, say
 from protocol import limits
@@ -37,12 +38,6 @@ def _instant(text: str) -> float:
     return instant
 
 
-def _name(text: str) -> str:
-    if not 0 < len(text) <= limits.NAME:
-        raise ValueError(f"it must have 1 to {limits.NAME} characters")
-    return text
-
-
 def _reservation(text: str) -> str:
     if not re.fullmatch("[0-9a-f]+", text):
         raise ValueError(f"{text!r} is not an id as `lendgrid reserve --list` shows them")
@@ -52,11 +47,13 @@ def _reservation(text: str) -> str:
 @click.command()
 @folder_option
 @json_option
-@click.argument("slots", type=click.IntRange(1, 10**9), required=False)
+@click.argument("slots", type=click.IntRange(1, limits.RESERVED_SLOTS), required=False)
 @click.option("--from", "start", type=_instant, metavar="TIME", help="Local time. Default: now.")
 @click.option("--for", "length", type=duration, metavar="TIME", help="How long the window is.")
-@click.option("--user", type=_name, metavar="NODE", help="For its jobs, and those from below it.")
-@click.option("--project", type=_name, metavar="NAME", help="For jobs with this --project.")
+@click.option(
+    "--user", type=short_name, metavar="NODE", help="For its jobs, and those from below it."
+)
+@click.option("--project", type=short_name, metavar="NAME", help="For jobs with this --project.")
 @click.option("--list", "listing", is_flag=True, help="List the reservations.")
 @click.option("--cancel", type=_reservation, metavar="ID", help="Cancel one.")
 def reserve(

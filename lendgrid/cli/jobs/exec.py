@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,6 +18,7 @@ from lendgrid.cli.jobs.delivery import deliver, print_output, was_asked_for
 from lendgrid.cli.options import at_option, client, complete_path, folder_option
 from lendgrid.cli.progress import hindrance
 from lendgrid.cli.submit.options import GROUPS, OPTIONS, Grouped, defaults
+from lendgrid.cli.submit.slips import paths_in
 from lendgrid.cli.submit.sweep import Sweep
 from lendgrid.cli.terminal import say
 from lendgrid.interruptions import exit_on_signals, uninterrupted
@@ -26,8 +27,6 @@ from lendgrid.interruptions import exit_on_signals, uninterrupted
 _STDIN, _STDOUT = ".lendgrid-stdin", ".lendgrid-stdout"
 _KEEPER = ".lendgrid-folder"  # makes a folder exist, since only files travel
 _PATIENCE = 5.0  # before saying what is being waited for
-
-_SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"<>|&;()]+)""")
 
 
 @click.command(
@@ -74,7 +73,7 @@ def exec(words: Sequence[str], no_stdin: bool, **options: Any) -> None:
 def _describe(words: Sequence[str], options: dict[str, Any], private: Path) -> Sweep:
     if not (words or options["app"]):
         raise click.UsageError("The command is missing. Put it after `--`.")
-    named = list(_paths_in(words, options["shell"]))
+    named = list(paths_in(words, options["shell"]))
     paths = [*options["paths"], *(str(path) for path in named if os.path.isfile(path))]  # noqa: PTH113
     literal = {"paths": [*map(_literal, paths)], "outputs": [*map(_literal, options["outputs"])]}
     if options["shell"] and not options["app"]:
@@ -84,16 +83,6 @@ def _describe(words: Sequence[str], options: dict[str, Any], private: Path) -> S
         if folder.parts and os.path.isdir(folder):  # noqa: PTH112
             sweep.attach(str(folder / _KEEPER), b"")
     return sweep
-
-
-def _paths_in(words: Sequence[str], shell: bool) -> Iterator[PurePath]:
-    """The words, and the values of `--option=VALUE`, that could be paths below this folder."""
-    if shell:
-        words = ["".join(found) for found in _SHELL_WORD.findall(" ".join(words))]
-    for word in words:
-        for path in map(PurePath, {word, word.partition("=")[2]}):
-            if path.parts and not path.is_absolute() and ".." not in path.parts:
-                yield path
 
 
 def _literal(text: str) -> str:

@@ -11,7 +11,7 @@ from lendgrid import Error, Job, Result
 from lendgrid.cli.jobs.delivery import print_output, write_inside
 from lendgrid.cli.jobs.spreadsheet import FIELDS, write_sheet
 from lendgrid.cli.options import at_option, client, folder_option, job_argument, json_option
-from lendgrid.cli.terminal import count, plain, say, tally
+from lendgrid.cli.terminal import count, plain, say, tally, unmatched
 
 _ROW = "{:>8}  {:6}  {:>4}  {:8}  {:>8}  {:>9}  {}"
 
@@ -122,5 +122,8 @@ def fetch(name: str, folder: Path) -> None:
                 missed += 1
     if missed:
         raise Error(f"{count(missed, 'file')} could not be written. Fetch into an empty folder.")
-    hint = "" if written else " Only files that `submit --output` names come back."
-    say(f"Wrote {count(written, 'file')} in {folder}.{hint}")
+    say(f"Wrote {count(written, 'file')} in {folder}.")
+    if not written and job["outputs"]:
+        say(f"Note: {unmatched(job)}. A pattern's * does not reach into folders, but ** does.")
+    elif not written:
+        say("Note: only files that `submit --output` names come back.")

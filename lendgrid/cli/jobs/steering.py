@@ -188,7 +188,10 @@ def retry(name: str) -> None:
     Example:
       lendgrid retry last && lendgrid wait last
     """
-    say(f"{count(client().retry(name), 'failed unit')} will run again.")
+    node = client()
+    say(f"{count(node.retry(name), 'failed unit')} will run again.")
+    if cancelled := node.job(name)["units"]["cancelled"]:
+        say(f"To run its {count(cancelled, 'cancelled unit')}, submit the job again.")
 
 
 @click.command()

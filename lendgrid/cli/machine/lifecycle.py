@@ -12,7 +12,7 @@ import click
 import msgspec
 import psutil
 
-from lendgrid import Error
+from lendgrid import Error, NotRunning
 from lendgrid.cli.federation.links import given_ticket
 from lendgrid.cli.federation.trust import joined
 from lendgrid.cli.options import client, folder_option, join_file_option
@@ -58,6 +58,9 @@ def up(
     word = given_ticket(join, join_file)
     ticket = None if word is None else Ticket.parse(word)
     folder = Folder(client().folder)
+    with suppress(NotRunning):
+        if ticket and client().pid():
+            raise Error(f"A node is already running in {folder.path}. Use `lendgrid join`.")
     options = {key: value for key, value in given.items() if value is not None}
     if detach:
         _detach(folder, options, ticket)

@@ -3,22 +3,24 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
 import click
 from click.core import ParameterSource
 
-from lendgrid import Client, Error, Terms
+from lendgrid import Client, Error, Job, Terms
 from lendgrid.cli.options import at_option, client, complete_path, folder_option
 from lendgrid.cli.progress import follow
 from lendgrid.cli.submit import foreign
 from lendgrid.cli.submit.jobfile import JobFile
 from lendgrid.cli.submit.options import GROUPS, OPTIONS, Grouped
 from lendgrid.cli.submit.sweep import Sweep
-from lendgrid.cli.terminal import plain, say
+from lendgrid.cli.terminal import plain, say, unmatched
 from protocol import limits
+
+_SAMPLE = 100  # results that are looked through for a file
 
 
 def _is_given(option: str) -> bool:
@@ -57,7 +59,7 @@ def submit(
     \b
     Examples:
       lendgrid submit --array 1-1000 --wait -- ./model --seed {}
-      lendgrid submit --input {} --output '*.gz' -- gzip -n {} ::: *.txt
+      lendgrid submit --input {} --output {}.gz -- gzip -n {} ::: *.txt
       lendgrid submit --table runs.csv -- ./model --rate {rate} --seed {seed}
       lendgrid submit --from analysis.sub --wait
     """
@@ -88,8 +90,18 @@ def submit(
     submitted = [job for job in jobs if job]
     click.echo("\n".join(submitted))
     done = [follow(node, job) for job in submitted] if wait else []
+    for job in submitted if wait else ():
+        _note_missing_outputs(node, node.job(job))
     if not (all(jobs) and all(done)):
         sys.exit(1)
+
+
+def _note_missing_outputs(node: Client, job: Job) -> None:
+    if job["outputs"] and job["state"] == "done":
+        first = list(islice(node.results(job["id"]), _SAMPLE))
+        if not any(result["files"] for result in first):
+            units = "any unit" if len(first) < _SAMPLE else f"its first {_SAMPLE} units"
+            say(f"Note: {unmatched(job)} in {units}.")
 
 
 def _overrides(words: Sequence[str], options: Mapping[str, Any]) -> Terms:

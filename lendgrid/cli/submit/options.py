@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lendgrid.cli.options import complete_path, duration, size
+from lendgrid.cli.options import complete_path, duration, short_name, size
 from lendgrid.cli.submit.sources import parse_array
 from protocol import limits
 
@@ -41,12 +41,6 @@ def _inside(whole_folder: str | None) -> Callable[[str], str]:
         return found
 
     return convert
-
-
-def _name(text: str) -> str:
-    if not 0 < len(text) <= limits.NAME:
-        raise ValueError(f"it must have 1 to {limits.NAME} characters")
-    return text
 
 
 def _quorum(text: str) -> int | str:
@@ -110,8 +104,8 @@ GROUPS = {
         _one("--max-replicas", "N", "Then give up on a unit.", click.IntRange(2, limits.REPLICAS)),
     ],
     "Order and accounting": [
-        _one("--name", "NAME", "Names the job wherever its id does.", _name),
-        _one("--project", "NAME", "Whose share it uses.", _name),
+        _one("--name", "NAME", "Names the job wherever its id does.", short_name),
+        _one("--project", "NAME", "Whose share it uses.", short_name),
         _one(
             "--priority",
             "N",
@@ -131,6 +125,18 @@ def defaults() -> dict[str, Any]:
 
 class Grouped(click.Command):
     """A command whose help lists these options by subject."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The first plain word begins the command, as it would if a shell had expanded a glob."""
+        typed, rest = [*args], super().parse_args(ctx, args)
+        words = list(ctx.params.get("words") or ())
+        before = typed[: len(typed) - len(words)][-2:]
+        if "--" in words and before[:-1] in (["--input"], ["--output"]):
+            ctx.fail(
+                f"{before[0]} takes one path, but {words[0]} follows {before[1]}. "
+                "Repeat the option, or name a folder. Put a pattern for --output in quotes."
+            )
+        return rest
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]

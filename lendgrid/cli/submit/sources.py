@@ -15,6 +15,10 @@ Source = range | list[bytes] | Table
 
 _SPAN = re.compile(r"(-?[0-9]{1,18})(?:-(-?[0-9]{1,18})(?::([0-9]{1,18}))?)?")
 _SEPARATOR = ":::"
+_OF_GNU_PARALLEL = {
+    "::::": "Read a file's lines with --each-line",
+    **dict.fromkeys([":::+", "::::+"], "Put values that go together in a --table"),
+}
 
 
 def parse_array(text: str) -> range | list[bytes]:
@@ -30,6 +34,8 @@ def _span(text: str) -> range:
     match = _SPAN.fullmatch(text)
     if not match or int(match[3] or 1) == 0:
         raise ValueError(f"{text!r} is not a range such as 1-100 or 0-10:2")
+    if re.search(r"(?<![0-9])0[0-9]", text):
+        raise ValueError(f"{text!r} would lose its leading zeros: to keep them, use ::: {{01..10}}")
     span = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
     if not span:
         raise ValueError(f"{text!r} is empty: put the lower end first")
@@ -73,6 +79,8 @@ def split_lists(words: Sequence[str]) -> tuple[list[bytes], list[Source]]:
     for word in words:
         if word == _SEPARATOR:
             groups.append([])
+        elif word in _OF_GNU_PARALLEL:
+            raise Error(f"lendgrid has no {word}. {_OF_GNU_PARALLEL[word]}.")
         else:
             groups[-1].append(os.fsencode(word))
     command, *lists = groups

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ import msgspec
 from lendgrid import Client, Error, Terms, submission
 from lendgrid.cli.inputs import Inputs
 from lendgrid.cli.submit.doubts import odd_lines
+from lendgrid.cli.submit.slips import odd_program, unsent_files
 from lendgrid.cli.submit.sources import columns_of, count_units, read_lines, split_lists, units_of
 from lendgrid.cli.submit.tables import read_table
 from node.jobs.layout import GATHERED
@@ -20,6 +22,7 @@ from protocol import limits
 from protocol.placeholders import (
     Command,
     Template,
+    Values,
     columns_named,
     names_in,
     parse_command,
@@ -67,6 +70,7 @@ class Sweep:
             raise Error(f"The job would have more than {most:,} units. Split it.")
         for _ in self._unit_inputs():
             pass  # so that a missing file is found before any is uploaded
+        self._slips = list(self._slips_of_first_unit())  # while a job file's folder is current
 
     @property
     def forerunners(self) -> list[str]:
@@ -100,6 +104,20 @@ class Sweep:
         named = self._parsed().placeholders or self._own or b"LENDGRID_" in b"".join(self.command)
         if not (named or self._only_counts):
             yield "the command has no {}, so units see their value only as LENDGRID_VALUE"
+        yield from self._slips
+
+    def _slips_of_first_unit(self) -> Iterator[str]:
+        unit, values = next(units_of(self._sources))
+
+        def filled(texts: Iterable[str | bytes]) -> list[str]:
+            templates = (Template(os.fsencode(text), self._columns) for text in texts)
+            return [os.fsdecode(template.fill(unit, values)) for template in templates]
+
+        words, shell = filled(self.command), self.terms["shell"]
+        if not (shell or self.terms["app"]):
+            yield from odd_program(words[0])
+        inputs = self._inputs_of(unit, values)
+        yield from unsent_files(words, shell, inputs, filled(self.terms["outputs"]))
 
     def _unknown_names(self) -> list[str]:
         """Words in braces that look like names of columns, but are not."""
@@ -139,9 +157,12 @@ class Sweep:
 
     def _unit_inputs(self) -> Iterator[dict[str, Path]]:
         for unit, values in units_of(self._sources) if self._own else ():
-            inputs = Inputs(self._private, self._shared)
-            inputs.add(template.fill(unit, values) for template in self._own)
-            yield inputs.files
+            yield self._inputs_of(unit, values).files
+
+    def _inputs_of(self, unit: int, values: Values) -> Inputs:
+        inputs = Inputs(self._private, self._shared)
+        inputs.add(template.fill(unit, values) for template in self._own)
+        return inputs
 
     def _send_program(self, word: bytes, shell: bool) -> bytes:
         """A program with a relative path goes along, as does any WebAssembly module.
@@ -163,6 +184,8 @@ class Sweep:
             return word
         if not (shell or portable or os.access(path, os.X_OK)):
             raise Error(f"The command {path} is not executable. Run `chmod +x {path}`.")
+        if _has_windows_shebang(path):
+            raise Error(f"The script {path} has Windows line ends. Save it with LF alone.")
         if template.placeholders:
             self._own.append(template)
         else:
@@ -170,3 +193,10 @@ class Sweep:
         if path.is_absolute() or ".." in path.parts:
             return word.replace(program, b"./" + program.rpartition(b"/")[2], 1)
         return word
+
+
+def _has_windows_shebang(path: Path) -> bool:
+    """Linux takes the CR for a part of the interpreter's name."""
+    with suppress(OSError), path.open("rb") as file:
+        return re.fullmatch(rb"#!.*\r\n", file.readline(limits.PATH)) is not None
+    return False

@@ -22,7 +22,10 @@ from .usage import Queue
 GLANCE = 0.2  # between looks at a child whose own children may be holding its pipe open
 LAST_WORDS = 2.0  # for a hung child to print its stack
 LISTING = 4 << 20  # bytes of what `pytest --collect-only` or `--help` prints
-NO_PYTEST = "The node's Python has no pytest. Install it there, or give `--requirement pytest`."
+NO_PYTEST = (
+    "The node's Python has no pytest. Install it there, as by `uv tool install --with pytest`, "
+    "or give `--requirement pytest`."
+)
 
 
 def work(order: Order, events: int, receipts: int, log: int) -> NoReturn:

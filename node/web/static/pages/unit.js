@@ -46,7 +46,7 @@ export function unit({ act, change, reload }, id, index) {
           ["State", (each) => badge(each.state)],
           ["Node", (each) => nodeName(each.node, change)],
           ["Time", (each) => duration(each.seconds), "n"],
-          ["Ended", (each) => each.arrived && moment(each.arrived), "wide"],
+          ["Ended", (each) => moment(each.arrived), "wide"],
           ["Outcome", ending, "rest prose"],
           ...(all.length > 1 ? [["Output", picker, "n"]] : []),
         ],
