@@ -49,7 +49,7 @@ def serve(
         recover(folder)
         config = load_config(folder, **options)
         machine.allow_many_connections()
-        machine.use_one_heap()
+        machine.shape_heap()
         try:
             successor = trio.run(_serve, folder, config, options, ticket, ready, stay)
         except ExceptionGroup as group:

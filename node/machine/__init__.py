@@ -1,7 +1,7 @@
 """The machine that a node runs on: what it has, and what the node makes of that."""
 
 from node.machine.measuring import cores, has_room, measure_speed, survey, uptime
-from node.machine.tuning import allow_many_connections, give_back_memory, use_one_heap
+from node.machine.tuning import allow_many_connections, give_back_memory, shape_heap
 
 __all__ = [
     "allow_many_connections",
@@ -11,5 +11,5 @@ __all__ = [
     "measure_speed",
     "survey",
     "uptime",
-    "use_one_heap",
+    "shape_heap",
 ]

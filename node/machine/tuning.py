@@ -6,13 +6,18 @@ import resource
 from protocol import limits
 
 _LIBC = ctypes.CDLL(None)
-_M_ARENA_MAX = -8
+_HEAP = {  # by the numbers of <malloc.h>
+    -8: 1,  # M_ARENA_MAX: `give_back_memory` cannot shrink the heaps of other threads
+    -3: 4 * limits.MIB,  # M_MMAP_THRESHOLD
+    -1: 8 * limits.MIB,  # M_TRIM_THRESHOLD
+}
 
 
-def use_one_heap() -> None:
-    """glibc would give each thread its own, and `give_back_memory` cannot shrink those."""
+def shape_heap() -> None:
+    """Left alone, glibc would get each piece of a transfer from the kernel, and give it back."""
     if tune := getattr(_LIBC, "mallopt", None):
-        tune(_M_ARENA_MAX, 1)
+        for parameter, value in _HEAP.items():
+            tune(parameter, value)
 
 
 def give_back_memory() -> None:
