@@ -9,7 +9,7 @@ __all__ = [
     "give_back_memory",
     "has_room",
     "measure_speed",
+    "shape_heap",
     "survey",
     "uptime",
-    "shape_heap",
 ]

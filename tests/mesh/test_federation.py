@@ -378,3 +378,20 @@ def test_a_machine_whose_clock_is_days_behind_gets_no_work_until_it_is_set(campu
     campus.c1.skew = 0
     campus.c1.do(ev.ClockStepped())
     assert len(campus.c1.runs) == 3
+
+
+def test_a_grid_adopts_no_more_children_than_it_can_keep(federation, campus, monkeypatch):
+    monkeypatch.setattr("protocol.limits.CHILDREN", 2)
+    campus.chemistry.crash()
+    federation.advance(60)
+    assert campus.c1.id not in campus.university.mesh.children.known
+    assert any("as many children" in note for note in campus.c1.notes)
+
+
+@pytest.mark.parametrize(("most", "answer"), [(2, m.Visit), (0, m.Goodbye)])
+def test_a_grid_takes_only_so_many_visitors(federation, campus, monkeypatch, most, answer):
+    federation.advance(60)
+    federation.links.add(frozenset((campus.p1.id, campus.chemistry.id)))
+    monkeypatch.setattr("protocol.limits.VISITORS", most)
+    campus.p1.say(campus.chemistry, m.Visit(campus.p1.mesh.context.lineage))
+    assert type(federation.heard(object, campus.chemistry, campus.p1)[0]) is answer

@@ -1,6 +1,7 @@
 """Each limit lets through what reaches it, and refuses one more.
 
-Those of connections, running units and BOINC clients are tested beside their subjects.
+Those of connections, the API, the tree, results, running units and BOINC clients are tested
+beside their subjects.
 """
 
 import json

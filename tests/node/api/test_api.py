@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from lendgrid import Error
+from protocol import limits
 from tests.grid import PATIENCE, eventually
 
 
@@ -99,3 +100,14 @@ def test_a_client_that_stops_reading_does_not_keep_the_node_up(grid):
     assert node.process.wait(PATIENCE) == 0
     with pytest.raises(Error, match="stopped"):
         list(pieces)
+
+
+def test_a_request_may_reach_its_limits_and_not_pass_them(lone):
+    job = lone.client.wait(lone.client.submit(["true"]))["id"]
+    for over, refused in [(0, False), (1, True)]:
+        statuses = [
+            ask(lone, f"GET /v1/jobs?limit={limits.LISTING + over}")[0],
+            ask(lone, f"GET /v1/jobs/{job}?wait={limits.WAIT + over}")[0],
+            ask(lone, "POST /v1/tickets", b"{}".ljust(limits.REQUEST + over))[0],
+        ]
+        assert statuses == ([400, 400, 409] if refused else [200] * 3)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
@@ -132,3 +132,23 @@ async def test_asking_under_a_child_s_key_leaves_its_link_alone(grid):
             assert (await ask("GET", "/jobs"))[0] == (200 if shown is None else 403)
     assert len(parent.client.nodes()) == 2
     assert "cut off" not in child.logs()
+
+
+async def test_a_callers_oldest_draft_makes_way(lone):
+    async with asking(lone, ADA) as ada:
+        first, second, *_ = [await ada.draft() for _ in range(limits.DRAFTS + 1)]
+        job = Manifest(lone.id, bytes(16), 0, 0, 1, Recipe((b"true",)))
+        assert "given up" in await ada.refusal("PUT", f"/drafts/{first.draft}/job", job)
+        assert "not the one" in await ada.refusal("PUT", f"/drafts/{second.draft}/job", job)
+
+
+async def test_the_oldest_caller_makes_way(lone):
+    async with AsyncExitStack() as stack:
+        askers = []
+        for number in range(limits.CALLERS + 1):
+            caller = Identity(number.to_bytes(32))
+            askers.append(await stack.enter_async_context(asking(lone, caller)))
+            await askers[-1]("GET", "/jobs")
+        with pytest.raises(LinkError):
+            await askers[0]("GET", "/jobs")
+        assert await askers[1]("GET", "/jobs") == (200, b"[]")
