@@ -1,20 +1,13 @@
 """NAT and partitions, in network namespaces that have no link to the machine's own network."""
 
 import os
-import secrets
-import shutil
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 
 from tests.grid import Gate, Grid, eventually
+from tests.machines import Namespace, Unavailable
 from tests.system.users import submit, units
-
-pytestmark = pytest.mark.skipif(
-    os.geteuid() != 0 or not (shutil.which("ip") and shutil.which("nft")),
-    reason="needs root, iproute2 and nftables",
-)
 
 SERVER, ROUTER_OUTSIDE = "10.77.1.2", "10.77.1.1"
 HOME, ROUTER_INSIDE = "10.77.2.2", "10.77.2.1"
@@ -32,50 +25,26 @@ table ip partition {
 """
 
 
-class Namespace:
-    def __init__(self, stack):
-        self.name = f"lendgrid-test-{secrets.token_hex(4)}"
-        made = subprocess.run(["ip", "netns", "add", self.name], capture_output=True, text=True)
-        if made.returncode:
-            pytest.skip(f"cannot make a network namespace: {made.stderr}")
-        stack.callback(subprocess.run, ["ip", "netns", "delete", self.name], check=True)
-        self.launcher = ["ip", "netns", "exec", self.name]
-
-    def run(self, *command, input=None):
-        done = subprocess.run(
-            [*self.launcher, *command], input=input, stdout=subprocess.PIPE, text=True, check=True
-        )
-        return done.stdout
-
-    def ip(self, command):
-        self.run("ip", *command.split())
-
-    def nft(self, rules):
-        self.run("nft", "--file", "-", input=rules)
-
-
 class Network:
     """A server, and a home behind a router. The server has no route to the home's address."""
 
     def __init__(self, stack):
         self.server, self.router, self.home = (Namespace(stack) for _ in range(3))
-        self._wire("outside", ROUTER_OUTSIDE, self.server, SERVER)
-        self._wire("inside", ROUTER_INSIDE, self.home, HOME)
+        self.router.wire("outside", ROUTER_OUTSIDE, self.server, SERVER)
+        self.router.wire("inside", ROUTER_INSIDE, self.home, HOME)
         self.home.ip(f"route add default via {ROUTER_INSIDE}")
-        self.router.run("tee", "/proc/sys/net/ipv4/ip_forward", input="1")
+        self.router.forward()
         self.router.nft(MASQUERADE)
-
-    def _wire(self, port, gateway, host, address):
-        self.router.ip(f"link add {port} type veth peer name eth0 netns {host.name}")
-        for namespace, device, own in ((self.router, port, gateway), (host, "eth0", address)):
-            namespace.ip(f"address add {own}/24 dev {device}")
-            namespace.ip(f"link set {device} up")
 
 
 @pytest.fixture(scope="module")
 def network():
     with ExitStack() as stack:
-        yield Network(stack)
+        try:
+            made = Network(stack)
+        except Unavailable as lack:
+            pytest.skip(str(lack))
+        yield made
 
 
 @pytest.fixture(scope="module")
