@@ -23,6 +23,7 @@ class Status(TypedDict):
     name: str
     pid: int
     parent: str | None
+    parent_name: str | None
     adopted_from: str | None
     children: list[str]
     slots: int

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import click
 
 from lendgrid import Job, Node
+from lendgrid.records import Peer
 
 _JOINERS = "\u200c\u200d"  # which Persian and emoji need
 
@@ -25,6 +26,10 @@ def _harmless(character: str) -> bool:
     return (
         character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
     )
+
+
+def label(peer: Peer) -> str:
+    return f"{peer['name']} ({peer['id'][:8]})" if peer["name"] else peer["id"][:8]
 
 
 def say(message: str) -> None:

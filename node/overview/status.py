@@ -23,11 +23,13 @@ def status_of(node: Node) -> Status:
     body, config = node.body, node.config
     mesh, alive, addresses = body.driver.mesh, body.driver.alive, body.settings.addresses
     me, lineage, work, place = mesh.context.me, mesh.context.lineage, mesh.work, mesh.parent.row
+    parent = mesh.parent.linked if alive else None
     return Status(
         id=me,
         name=config.name,
         pid=os.getpid(),
-        parent=mesh.parent.linked if alive else None,
+        parent=parent,
+        parent_name=place.contact.name if parent and place else None,
         adopted_from=place.home.contact.id if place and place.home else None,
         children=list(mesh.children.linked) if alive else [],
         slots=config.slots,

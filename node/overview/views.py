@@ -18,6 +18,7 @@ class Status(Struct, frozen=True, kw_only=True):
     name: str
     pid: int
     parent: str | None  # while the link is up
+    parent_name: str | None  # as it claims
     adopted_from: str | None  # its own parent, while another stands in
     children: list[str]  # whose links are up
     slots: int

@@ -8,6 +8,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 import trio
 from msgspec import Struct
@@ -54,7 +55,13 @@ async def examine_running(node: Node) -> list[Finding]:
     ]
 
 
-def examine_stopped(folder: Folder) -> Iterator[Finding]:
+def examine_stopped(path: Path) -> Iterator[Finding]:
+    if not path.exists():
+        remedy = "`lendgrid up --detach` makes one, and --dir names another folder."
+        yield Finding("node", False, f"There is none in {path}. {remedy}")
+        yield _sandbox(choose_sandbox("auto", (), []).name, Config())
+        return
+    folder = Folder(path)
     yield Finding("node", False, "It is not running. Start it with `lendgrid up --detach`.")
     try:
         config = load_config(folder)

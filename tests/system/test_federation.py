@@ -132,7 +132,9 @@ def test_a_job_ends_without_a_department_that_died_whose_machine_is_adopted(camp
 
     await_parent(c1, university)
     assert c1.client.status()["adopted_from"] == campus.chemistry.id
-    assert "Adopted by university, until its own parent chemistry" in c1.run("status").stdout
+    shown = c1.run("status").stdout
+    assert "Adopted by university, until its own parent chemistry" in shown
+    assert f"university ({university.id[:8]}), as a" in shown
     assert "adoption from chemistry" in university.run("grants").stdout
     assert c1.id in campus.spread(physics, c1)
 

@@ -172,6 +172,12 @@ def test_a_backlog_wakes_a_sleeping_child(grid):
         assert card.recv(1000) == b"\xff" * 6 + bytes.fromhex("02005e100001") * 16
 
 
+def test_doctor_makes_no_folder_where_there_is_no_node(grid, tmp_path):
+    doctor = grid.node("desk").run("doctor", "--dir", tmp_path / "mistyped", check=False)
+    assert (doctor.returncode, "There is none in" in doctor.stdout) == (1, True)
+    assert not (tmp_path / "mistyped").exists()
+
+
 def test_doctor_says_what_is_wrong_with_a_node_that_is_down(grid):
     top = grid.up("top", slots=0)
     desk = grid.up("desk", parent=top)

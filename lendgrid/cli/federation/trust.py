@@ -6,7 +6,7 @@ import click
 
 from lendgrid import Grants
 from lendgrid.cli.options import client, folder_option, json_option
-from lendgrid.cli.terminal import moment, plain, print_json, print_table, say
+from lendgrid.cli.terminal import label, moment, plain, print_json, print_table, say
 from lendgrid.records import Peer
 
 
@@ -31,8 +31,8 @@ def grants(as_json: bool) -> None:
         ("ABOVE", "ADMITS", "AS", "BY", "RENEWS BEFORE"),
         [
             (
-                _label(edge["node"]),
-                _label(edge["child"]),
+                label(edge["node"]),
+                label(edge["child"]),
                 edge["role"],
                 _adoption(edge["via"]) if edge["via"] else "ticket",
                 moment(edge["expires"]),
@@ -44,7 +44,7 @@ def grants(as_json: bool) -> None:
         ("CHILD", "ROLE", "ADMITTED BY", "LINK"),
         [
             (
-                _label(child["node"]),
+                label(child["node"]),
                 child["role"],
                 f"ticket {child['ticket'][:8]}" if child["ticket"] else _adoption(child["via"]),
                 "up" if child["linked"] else "down",
@@ -54,7 +54,7 @@ def grants(as_json: bool) -> None:
     )
     _section(
         ("REVOKED", "BY"),
-        [(_label(each["node"]), _label(each["by"])) for each in found["revocations"]],
+        [(label(each["node"]), label(each["by"])) for each in found["revocations"]],
     )
 
 
@@ -73,7 +73,7 @@ def revoke(node: str) -> None:
     """
     expulsion = client().revoke(node)
     say(
-        f"Revoked {_label(expulsion['node'])}, and all that joined through it. "
+        f"Revoked {label(expulsion['node'])}, and all that joined through it. "
         "This is permanent: that key can never again join below this node."
     )
     parent = expulsion["parent"]
@@ -86,30 +86,26 @@ def revoke(node: str) -> None:
         say("It is not in sight. The revocation counts only if it joined below this node.")
     elif parent["id"] != client().status()["id"]:
         say(
-            f"If its ticket from {_label(parent)} has uses left, its holder could join again with "
+            f"If its ticket from {label(parent)} has uses left, its holder could join again with "
             "a new key. Check `lendgrid tickets` there."
         )
 
 
 def joined(found: Grants) -> str:
     """What an owner should know on joining."""
-    places = (f"Joined {_label(edge['node'])}, as a {edge['role']}." for edge in found["above"][:1])
+    places = (f"Joined {label(edge['node'])}, as a {edge['role']}." for edge in found["above"][:1])
     return " ".join([*places, _whose_code(found)])
 
 
 def _whose_code(found: Grants) -> str:
     if not found["runs_for"]:
         return "With no sandbox, this machine runs only its own jobs."
-    sources = ", ".join(map(_label, found["runs_for"]))
+    sources = ", ".join(map(label, found["runs_for"]))
     return f"This machine runs code from these nodes and all their members: {sources}."
 
 
 def _adoption(via: Sequence[Peer]) -> str:
-    return f"adoption from {_label(via[0])}" if via else "adoption"
-
-
-def _label(peer: Peer) -> str:
-    return f"{peer['name']} ({peer['id'][:8]})" if peer["name"] else peer["id"][:8]
+    return f"adoption from {label(via[0])}" if via else "adoption"
 
 
 def _section(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

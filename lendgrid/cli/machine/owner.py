@@ -56,10 +56,9 @@ def doctor(as_json: bool) -> None:
     except NotRunning:
         import msgspec
 
-        from node.folder import Folder
         from node.owner.doctor import examine_stopped  # slow to import
 
-        findings = msgspec.to_builtins(list(examine_stopped(Folder(client().folder))))
+        findings = msgspec.to_builtins(list(examine_stopped(client().folder)))
     if as_json:
         print_json(findings)
     else:

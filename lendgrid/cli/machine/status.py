@@ -8,7 +8,7 @@ import click
 
 from lendgrid import Status
 from lendgrid.cli.options import client, folder_option, json_option
-from lendgrid.cli.terminal import amount, count, moment, print_json, print_table
+from lendgrid.cli.terminal import amount, count, label, moment, print_json, print_table
 from lendgrid.records import Peer
 
 Row = tuple[str, object]
@@ -36,7 +36,6 @@ def status(as_json: bool) -> None:
 
 
 def _about(node: Status) -> Iterator[Row]:
-    unlinked = "not linked at present" if node["role"] else "none"
     yield "Name", node["name"]
     yield "Id", node["id"]
     yield "Process", node["pid"]
@@ -44,7 +43,7 @@ def _about(node: Status) -> Iterator[Row]:
     yield "Contact", node["contact"] or "none"
     if node["web"]:
         yield "Dashboard", node["web"]
-    yield "Parent", f"{node['parent'][:8]}, as a {node['role']}" if node["parent"] else unlinked
+    yield "Parent", _parent(node)
     yield "Children", len(node["children"])
     yield "Slots", f"{node['slots']}, of which {node['running']} busy"
     yield "Sandbox", node["sandbox"]
@@ -53,6 +52,13 @@ def _about(node: Status) -> Iterator[Row]:
     for bridge in node["bridges"]:
         jobs = f"{count(bridge['running'], 'batch job')} running, {bridge['queued']} queued"
         yield "Bridge", f"{bridge['name']} to {bridge['target']}, {bridge['mode']}: {jobs}"
+
+
+def _parent(node: Status) -> str:
+    if not node["parent"]:
+        return "not linked at present" if node["role"] else "none"
+    parent = Peer(id=node["parent"], name=node["parent_name"])
+    return f"{label(parent)}, as a {node['role']}"
 
 
 def _volunteering(owner: dict[str, Any]) -> Iterator[Row]:
