@@ -83,6 +83,13 @@ class Delivery:
                 self._outbox.add(ParcelRow(message, None, context.now))
         self._slots.on_ran(ran)
 
+    def would_defer(self, source: NodeId, message: Results) -> bool:
+        """A body asks first, so as not to fetch outputs that would not be kept."""
+        batch = message.batch.record
+        if batch.origin == self._context.me:
+            return False
+        return not self._outbox.has_room(source, message, solicited=batch.job in self._books.jobs)
+
     def on_results(self, source: Borrower, message: Results) -> None:
         context, batch, executor = self._context, message.batch.record, message.batch.signer
         job = self._books.jobs.get(batch.job)
@@ -90,10 +97,10 @@ class Delivery:
             raise Violation("a batch names the wrong origin for its job")
         if len(message.batch.body) > 2 * limits.BATCH:
             raise Violation("a batch of results is too large")
+        if self.would_defer(source.id, message):
+            context.send(source.id, Defer(executor, batch.id))
+            return
         if batch.origin != context.me:
-            if not self._outbox.has_room(source.id, message, solicited=job is not None):
-                context.send(source.id, Defer(executor, batch.id))
-                return
             settled = {}
             if job is not None and (source.trusted or job.manifest.on == "anyone"):
                 self._note_checkpoints(job, batch, source)

@@ -63,9 +63,11 @@ class Draft:
             file.write(data)
         self._count(data)
 
-    def publish(self, folder: Path) -> Blob:
+    def publish(self, folder: Path, pins: "Pins | None" = None) -> Blob:
         """Give the file its name, which is durable once the shelf is synced."""
         blob = self.blob
+        if pins:
+            pins.add(folder / blob.digest)
         os.utime(self.path)
         cabinet.sync(self.path)
         self.path.replace(folder / blob.digest)
@@ -171,10 +173,13 @@ class BlobStore:
         with self._scratch(shelf) as draft:
             return await run_sync(self._complete, shelf, draft, data)
 
-    async def add_file(self, shelf: str, source: Path) -> Blob:
-        """Move a regular file in. A link is not followed, and on failure the file stays."""
+    async def add_file(self, shelf: str, source: Path, pins: Pins | None = None) -> Blob:
+        """Move a regular file in. A link is not followed, and on failure the file stays.
+
+        `pins` hold it from before it has its name, since a sweep could fall within a slow sync.
+        """
         with self._scratch(shelf) as copy:
-            return await run_sync(self._move_in, shelf, source, copy)
+            return await run_sync(self._move_in, shelf, source, copy, pins)
 
     async def drop(self, shelf: str) -> None:
         if not self._folder(shelf).exists():  # as for most small jobs, which so cost no thread
@@ -240,13 +245,13 @@ class BlobStore:
                 draft.discard()
                 raise
 
-    def _complete(self, shelf: str, draft: Draft, last: bytes = b"") -> Blob:
+    def _complete(self, shelf: str, draft: Draft, last: bytes, pins: Pins | None = None) -> Blob:
         draft.append(last)
-        blob = draft.publish(self._folder(shelf))
+        blob = draft.publish(self._folder(shelf), pins)
         self.sync(shelf)
         return blob
 
-    def _move_in(self, shelf: str, source: Path, copy: Draft) -> Blob:
+    def _move_in(self, shelf: str, source: Path, copy: Draft, pins: Pins | None) -> Blob:
         status = source.lstat()
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", str(source))
@@ -256,7 +261,7 @@ class BlobStore:
             original.resume()
             self._folder(shelf).mkdir(exist_ok=True)
             try:
-                blob = original.publish(self._folder(shelf))
+                blob = original.publish(self._folder(shelf), pins)
             except OSError as error:
                 if error.errno != errno.EXDEV:  # two mounts of one disk
                     raise
@@ -266,7 +271,7 @@ class BlobStore:
         with source.open("rb") as file:
             for piece in _pieces(file):
                 copy.append(piece)
-        blob = self._complete(shelf, copy)
+        blob = self._complete(shelf, copy, b"", pins)
         source.unlink()
         return blob
 

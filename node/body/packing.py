@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,7 +31,7 @@ class Packer:
 
     async def pack(self, finished: Finished) -> Result:
         if self._key is None:
-            return await pack(finished, self._shelve)
+            return await pack(finished, partial(self._store.add_file, self._shelf, pins=self._pins))
         sources: list[Path] = []
 
         async def set_aside(source: Path) -> Blob:
@@ -40,17 +41,10 @@ class Packer:
         result, sealed = await pack(finished, set_aside), None
         if sources:
             sealed = await run_sync(sealing.shelve, sources, self._store, self._shelf, self._key)
-            self._pin(sealed)
+            self._pins.add(self._store.path(self._shelf, sealed.digest))
         if result.unfinished:
             return replace(result, checkpoint=sealed)
         return sealing.envelop(result, sealed, self._key)
-
-    async def _shelve(self, source: Path) -> Blob:
-        return self._pin(await self._store.add_file(self._shelf, source))
-
-    def _pin(self, blob: Blob) -> Blob:
-        self._pins.add(self._store.path(self._shelf, blob.digest))
-        return blob
 
 
 async def pack(finished: Finished, shelve: Callable[[Path], Awaitable[Blob]]) -> Result:

@@ -167,7 +167,7 @@ class Shelves:
         page = work.ledger.pages.get(batch.job) if batch.origin == self._me else None
         needed = page or batch.origin != self._me
         borrower = self.network.is_current(connection) and work.pool.borrower(connection.peer)
-        if not (needed and borrower):
+        if not (needed and borrower) or work.delivery.would_defer(connection.peer, results):
             return None
         if page and page.job.manifest.sealed:
             return partial(self._collect_sealed, connection, results)

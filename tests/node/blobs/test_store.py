@@ -5,6 +5,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from trio import from_thread
 
 from node.blobs import BlobStore
 from node.jobs.reader import Reader
@@ -127,6 +128,14 @@ async def test_sweeping_spares_the_kept_the_young_and_drafts_in_use(store, tmp_p
         await store.sweep("a", {kept: float("inf")}, otherwise=600)
     await store.sweep("absent", {}, otherwise=0)
     assert files(tmp_path) == {kept, young, "live.part"}
+
+
+async def test_a_file_is_pinned_while_its_name_is_being_synced(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "sync", lambda shelf: from_thread.run(store.sweep, shelf, {}, -1))
+    (tmp_path / "output").write_bytes(b"x")
+    with store.pins() as pins:
+        blob = await store.add_file("a", tmp_path / "output", pins)
+    assert files(tmp_path) == {blob.digest}
 
 
 async def test_trimming_takes_the_least_recently_used_that_are_not_pinned(store, tmp_path):

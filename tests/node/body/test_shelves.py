@@ -19,6 +19,7 @@ from node.running.workspace import Workspace
 from node.store import Database, History
 from protocol import limits
 from protocol.identity import Identity
+from protocol.messages import Defer
 from protocol.resources import Resources
 from protocol.tickets import SECRET_SIZE, Ticket
 from tests.node.running.helpers import plain, until
@@ -89,10 +90,10 @@ async def test_a_first_output_outlasts_the_wait_for_the_last(
         keeper = getattr(body.shelves, part)
         proceed, seen = getattr(keeper, step), []
 
-        async def after_tidying(*arguments):
+        async def after_tidying(*arguments, **options):
             await tidy(body)
             seen.append(len(stored(tmp_path / "here")))
-            return await proceed(*arguments)
+            return await proceed(*arguments, **options)
 
         setattr(keeper, step, after_tidying)
         if not slots:
@@ -120,6 +121,17 @@ async def test_a_delivered_output_goes_sooner_than_part_of_a_batch(
         monkeypatch.setattr(shelves, "SHORT_GRACE", 0)
         await tidy(body)
         assert stored(tmp_path / "here") == {b"the first of several"}
+
+
+async def test_a_grid_fetches_no_output_of_a_batch_that_it_defers(grid, tmp_path, monkeypatch):
+    origin, sent = grid.up("origin", slots=0), []
+    monkeypatch.setattr("mesh.work.delivery.Defer", lambda *key: sent.append(key) or Defer(*key))
+    monkeypatch.setattr("mesh.work.outbox.Outbox.has_room", lambda *_, **__: False)
+    async with body_in(tmp_path / "here", 0, origin) as body:
+        await add_machine(grid, body)
+        await aside(submit, origin, *TWO_OUTPUTS)
+        await until(lambda: sent)
+        assert not stored(tmp_path / "here")
 
 
 @pytest.mark.parametrize("slots", [1, 0], ids=["machine", "grid"])
