@@ -146,6 +146,8 @@ class Origin:
             among = [job for job, page in self._open.items() if bool(page.running) == wanted]
             outcome = None
         records = await self._history.jobs(limit, before, user, outcome, among)
+        if before and not records:
+            await self._history.get(before)  # or a forgotten job would pass for the list's end
         return [await self._view(record) for record in records]
 
     async def until(self, job: str, look: Callable[[], Awaitable[bool]]) -> None:

@@ -11,6 +11,7 @@ from subprocess import PIPE
 
 import pytest
 
+import lendgrid
 from lendgrid.cli.jobs.delivery import write_inside
 from lendgrid.cli.jobs.spreadsheet import spreadsheet_cell
 from tests.grid import eventually
@@ -172,3 +173,7 @@ def test_a_long_list_of_jobs_comes_in_pages(lone, monkeypatch):
     jobs = [lone.client.submit(["true"]) for _ in range(5)]
     assert [job["id"] for job in lone.client.jobs()][-5:] == jobs
     assert [job["id"] for job in lone.client.jobs(limit=3)] == jobs[2:]
+    lone.client.wait(jobs[3])
+    lone.client.forget(jobs[3])
+    with pytest.raises(lendgrid.Error, match=jobs[3][:8]):
+        lone.client.ask("GET", f"/jobs?before={jobs[3]}")
