@@ -172,3 +172,14 @@ def test_a_habit_from_elsewhere_is_refused_with_a_remedy(args, remedy):
 def test_a_command_may_have_two_dashes_of_its_own():
     assert dry_run("--input", "a", "--", "ls", "--", "a").stdout == "ls -- a\n"
     assert dry_run("ls", "--", "a").stdout == "ls -- a\n"
+    assert dry_run("--input", "a", "ls", "--", "a").stdout == "ls -- a\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "runs"),
+    [("/usr/bin/perl -w", True), ("/usr/bin/env -S python3 -u", True), ("/usr/bin/env sh", False)],
+)
+def test_windows_line_ends_are_refused_only_where_they_spoil_a_name(line, runs):
+    Path("script").write_bytes(f"#!{line}\r\n".encode())
+    Path("script").chmod(0o755)
+    assert (dry_run("./script").exit_code == 0) == runs

@@ -1,6 +1,7 @@
 """The options that describe one job, by subject. A job file's keys are the same."""
 
 import shlex
+import shutil
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
@@ -131,7 +132,8 @@ class Grouped(click.Command):
         typed, rest = [*args], super().parse_args(ctx, args)
         words = list(ctx.params.get("words") or ())
         before = typed[: len(typed) - len(words)][-2:]
-        if "--" in words and before[:-1] in (["--input"], ["--output"]):
+        after_path = before[:-1] in (["--input"], ["--output"])
+        if after_path and "--" in words and not shutil.which(words[0]):
             ctx.fail(
                 f"{before[0]} takes one path, but {words[0]} follows {before[1]}. "
                 "Repeat the option, or name a folder. Put a pattern for --output in quotes."
