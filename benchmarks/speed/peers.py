@@ -24,6 +24,7 @@ with LocalCluster(sys.argv[1], WorkerConfig({SLOTS})):
 def dask_cluster() -> distributed.Client:
     """A scheduler in this process, and a worker process for each slot."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    logging.getLogger("distributed").propagate = False  # another row may leave a root handler
     quiet = logging.CRITICAL  # a worker whose heartbeat meets the shutdown logs a traceback
     return distributed.Client(n_workers=SLOTS, threads_per_worker=1, silence_logs=quiet, **loopback)
 
