@@ -196,7 +196,7 @@ class Sweep:
 
 
 def _has_windows_shebang(path: Path) -> bool:
-    """Linux takes the CR for a part of the interpreter's name. After an option it may be borne."""
+    """Linux takes the CR for a part of the interpreter's name. One after an option may be fine."""
     with suppress(OSError), path.open("rb") as file:
         return bool(re.fullmatch(rb"#!\s*(\S*/env\s+)?\S+\r\n", file.readline(limits.PATH)))
     return False

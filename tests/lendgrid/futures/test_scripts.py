@@ -110,8 +110,7 @@ print(lendgrid.Executor().submit(divide, 0).exception().__cause__)
 
 
 SLEEPER = """
-import signal, time, lendgrid
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import time, lendgrid
 with lendgrid.Executor() as grid:
     grid.submit(time.sleep, 600)
     while not grid.client.status()["running"]:
